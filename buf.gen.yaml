@@ -1,0 +1,8 @@
+version: v2
+clean: true
+inputs:
+  - directory: backend/api
+plugins:
+  - local: protoc-gen-es
+    out: extension/generated
+    opt: target=ts
