@@ -1,0 +1,87 @@
+import { type Client, createClient } from "@connectrpc/connect";
+import { createGrpcTransport } from "@connectrpc/connect-node";
+import { connect } from "node:net";
+import type { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isNoBackend, messageOf } from "./errors";
+import { Grapnel, type Vm } from "./generated/grapnel_pb";
+import type { Host } from "./host";
+import { relay } from "./relay";
+
+export type BackendState =
+  | { readonly kind: "connecting" }
+  | { readonly kind: "connected"; readonly vms: readonly Vm[] }
+  | { readonly kind: "absent" }
+  | { readonly kind: "failed"; readonly reason: string };
+
+const PING_MS = 30_000;
+const FIRST_RETRY_MS = 1000;
+const LAST_RETRY_MS = 60_000;
+
+/** The backend on one host, reached through gRPC or through the CLI. Connects on demand. */
+export class Backend {
+  readonly api: Client<typeof Grapnel>;
+  private readonly lifetime = new AbortController();
+  private connection?: Duplex;
+
+  constructor(
+    readonly program: string,
+    readonly host: Host,
+  ) {
+    const transport = createGrpcTransport({
+      // HTTP/2 wants a URL, though the connection is ours to make.
+      baseUrl: "http://localhost",
+      nodeOptions: { createConnection: () => (this.connection = this.dial()) },
+      // A dropped network is silent, and would leave a stale list on show.
+      pingIntervalMs: PING_MS,
+      pingTimeoutMs: PING_MS,
+    });
+    this.api = createClient(Grapnel, transport);
+  }
+
+  /** The arguments that make `program` run a command against this backend. */
+  args(...command: string[]): string[] {
+    return ["--host", this.host.address, ...command];
+  }
+
+  /** Reports every change to the VMs, and outlives the backend's restarts, until disposed of. */
+  async watch(report: (state: BackendState) => void): Promise<void> {
+    const { signal } = this.lifetime;
+    let delay = FIRST_RETRY_MS;
+    while (this.isOpen()) {
+      // A connection that worked and broke says nothing of the cause. The next attempt will.
+      let state: BackendState = { kind: "connecting" };
+      let worked = false;
+      try {
+        for await (const { vms } of this.api.watchVms({}, { signal })) {
+          worked = true;
+          report({ kind: "connected", vms });
+        }
+      } catch (error) {
+        if (isNoBackend(error)) state = { kind: "absent" };
+        else if (!worked) state = { kind: "failed", reason: messageOf(error) };
+      }
+      if (!this.isOpen()) return;
+      report(state);
+
+      // Looking for a socket is free, but each refused login lands in somebody's log.
+      delay = state.kind === "failed" ? Math.min(2 * delay, LAST_RETRY_MS) : FIRST_RETRY_MS;
+      await sleep(delay, undefined, { signal }).catch(() => undefined);
+    }
+  }
+
+  dispose(): void {
+    this.lifetime.abort();
+    this.connection?.destroy();
+  }
+
+  private isOpen(): boolean {
+    return !this.lifetime.signal.aborted;
+  }
+
+  private dial(): Duplex {
+    const { kind, address } = this.host;
+    if (kind === "ssh") return relay(this.program, this.args("connect"));
+    return connect(address);
+  }
+}

@@ -1,0 +1,71 @@
+import * as vscode from "vscode";
+import { Backend, type BackendState } from "./backend";
+import { isNoBackend, messageOf } from "./errors";
+import { parseHost } from "./host";
+import { plain, printable } from "./text";
+import { VmTree } from "./tree";
+
+/** Everything that the commands share. */
+export class Context implements vscode.Disposable {
+  readonly log = vscode.window.createOutputChannel("Grapnel", { log: true });
+  /** The open debug sessions of type `grapnel`, which VS Code has no way to list. */
+  readonly debugSessions = new Set<vscode.DebugSession>();
+  /** The terminal in which this window last started a backend. */
+  backendTerminal?: vscode.Terminal;
+
+  private readonly tree = new VmTree();
+  private current?: Backend;
+  private status = "";
+
+  constructor(private readonly program: string) {}
+
+  /** The backend that the settings name. Throws if they name none. */
+  get backend(): Backend {
+    const setting = vscode.workspace.getConfiguration("grapnel").get("host", "");
+    return (this.current ??= new Backend(this.program, parseHost(setting)));
+  }
+
+  /** Drops the connection, if there is one, and fills the view from a new one. */
+  connect(): void {
+    this.current?.dispose();
+    this.current = undefined;
+    this.show({ kind: "connecting" });
+    try {
+      void this.backend.watch((state) => this.show(state));
+    } catch (error) {
+      this.show({ kind: "failed", reason: messageOf(error) });
+    }
+  }
+
+  /** Does what the user asked for. If that fails or is cancelled, the result is `undefined`. */
+  async attempt<T>(action: () => T | Thenable<T>): Promise<T | undefined> {
+    try {
+      return await action();
+    } catch (error) {
+      if (!(error instanceof vscode.CancellationError)) void this.complain(error);
+      return undefined;
+    }
+  }
+
+  dispose(): void {
+    this.current?.dispose();
+    this.tree.dispose();
+    this.log.dispose();
+  }
+
+  private show(state: BackendState): void {
+    this.tree.show(state);
+    const status = state.kind === "failed" ? state.reason : state.kind;
+    if (status !== this.status) this.log.info(printable(`Backend: ${status}`));
+    this.status = status;
+  }
+
+  private async complain(error: unknown): Promise<void> {
+    const message = messageOf(error);
+    this.log.error(printable(message));
+    const offers = isNoBackend(error) ? ["Start Backend"] : [];
+    if (await vscode.window.showErrorMessage(plain(message), ...offers)) {
+      await vscode.commands.executeCommand("grapnel.startBackend");
+    }
+  }
+}

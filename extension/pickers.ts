@@ -1,0 +1,37 @@
+import * as vscode from "vscode";
+import type { Process, Vm } from "./generated/grapnel_pb";
+import { plain } from "./text";
+import { icon } from "./tree";
+import { findVm, summary } from "./vms";
+
+/** The VM that `wanted` names or, without that, the one that the user picks. */
+export async function chooseVm(vms: readonly Vm[], wanted?: string): Promise<Vm> {
+  if (wanted !== undefined) return findVm(vms, wanted);
+  if (vms.length === 0) throw new Error("No VMs are running on this host.");
+  return pick("Select a VM", vms, (vm) => ({
+    label: plain(vm.name),
+    description: plain(summary(vm)),
+    iconPath: icon(vm),
+  }));
+}
+
+export function pickProcess(processes: readonly Process[]): Promise<Process> {
+  return pick("Select the process to debug", processes, (process) => ({
+    label: plain(process.name),
+    description: `pid ${process.pid}${process.function ? " · function" : ""}`,
+    detail: plain(process.command.join(" ")),
+  }));
+}
+
+async function pick<T>(
+  placeHolder: string,
+  values: readonly T[],
+  describe: (value: T) => vscode.QuickPickItem,
+): Promise<T> {
+  const items = values.map((value) => ({ ...describe(value), value }));
+  const options = { placeHolder, matchOnDescription: true, matchOnDetail: true };
+  // A picker can follow a slow attach, and a stray click should not throw that wait away.
+  const picked = await vscode.window.showQuickPick(items, { ...options, ignoreFocusOut: true });
+  if (!picked) throw new vscode.CancellationError();
+  return picked.value;
+}

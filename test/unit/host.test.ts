@@ -1,0 +1,18 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { parseHost } from "../../extension/host";
+
+test("an empty setting means the default socket", () => {
+  assert.deepEqual(parseHost(" "), { kind: "socket", address: "/run/grapnel/grapnel.sock" });
+});
+
+test("a host is a socket's path or an ssh address", () => {
+  assert.deepEqual(parseHost("/tmp/a b.sock"), { kind: "socket", address: "/tmp/a b.sock" });
+  assert.deepEqual(parseHost("ssh://ops@kvm:22"), { kind: "ssh", address: "ssh://ops@kvm:22" });
+});
+
+test("anything else is refused, with the setting's name", () => {
+  for (const setting of ["kvm", "./grapnel.sock", "tcp://kvm:1", "--help"]) {
+    assert.throws(() => parseHost(setting), /grapnel\.host/);
+  }
+});
