@@ -30,7 +30,7 @@ export class VmTree implements vscode.TreeDataProvider<string>, vscode.Disposabl
     if (ids?.length !== 0) this.changed.fire(ids);
 
     const failing = vms.filter(isFailing).length;
-    this.view.badge = { value: failing, tooltip: `${failing} failing` };
+    this.view.badge = failing > 0 ? { value: failing, tooltip: `${failing} failing` } : undefined;
     // Welcome content is fixed in the manifest, so it cannot name a cause.
     this.view.message = state.kind === "failed" ? plain(state.reason) : undefined;
     void vscode.commands.executeCommand("setContext", "grapnel.backend", state.kind);
