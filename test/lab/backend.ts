@@ -1,0 +1,91 @@
+import { createWriteStream } from "node:fs";
+import { mkdtemp } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
+import { once } from "node:events";
+import { join } from "node:path";
+
+import type { Host } from "./host/host";
+import { dist, grapnel } from "./paths";
+import { expectText, type Result, run, type RunOptions, which, writeScript } from "./process";
+
+export interface BackendOptions {
+  /** The socket on the host. By default, the backend's own choice. */
+  socket?: string;
+  /** Users that the socket admits beside root. */
+  allow?: string[];
+  env?: Record<string, string>;
+}
+
+const DEFAULT_SOCKET = "/run/grapnel/grapnel.sock";
+
+/** Puts the current build on the host's PATH, in memory, where it is quick to read. */
+export async function installGrapnel(host: Host): Promise<void> {
+  const files = [grapnel, join(dist, "tools.ext4")];
+  await host.sh('cp -u --preserve=timestamps --remove-destination "$@" /run/lab/bin', ...files);
+}
+
+/** `grapnel serve`, run by root on the host. */
+export class Backend {
+  private constructor(
+    private readonly host: Host,
+    readonly pid: number,
+    /** A socket on this machine, for `--host` and the setting `grapnel.host`. */
+    readonly address: string,
+  ) {}
+
+  static async start(host: Host, options: BackendOptions = {}): Promise<Backend> {
+    const { socket = DEFAULT_SOCKET, allow = [], env = {} } = options;
+    await installGrapnel(host);
+    const child = host.spawn([
+      "env",
+      ...Object.entries(env).map(([name, value]) => `${name}=${value}`),
+      ...["setsid", "sh", "-c", 'echo $$; exec grapnel serve "$@"', "sh", "--socket", socket],
+      ...allow.flatMap((user) => ["--allow", user]),
+    ]);
+    child.stderr.pipe(createWriteStream(join(host.logs, "backend.log"), { flags: "a" }));
+    const [, [pid]] = await Promise.all([
+      expectText(child.stderr, /listening/),
+      expectText(child.stdout, /^\d+(?=\n)/).catch(() => [""]),
+    ]);
+    return new Backend(host, Number(pid), await host.forward(socket));
+  }
+
+  /** Runs the command line on this machine, against this backend. */
+  cli(args: string[], options?: RunOptions): Promise<Result> {
+    return run([grapnel, "--host", this.address, ...args], options);
+  }
+
+  stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
+    return this.host.end(this.pid, signal);
+  }
+}
+
+export interface SshEndpoint {
+  /** For `--host`. It leads to the backend on the default socket. */
+  url: string;
+  /** The client's environment, in which `ssh` has the lab's keys. */
+  env: NodeJS.ProcessEnv;
+}
+
+/** Starts an sshd on the host that this machine reaches on a loopback port. Call it once per host. */
+export async function serveSsh(host: Host): Promise<SshEndpoint> {
+  const { state } = host;
+  const script = "$1/sshd -D -e -f $1/sshd_config 2>&1 | tee -a /run/lab/logs/sshd.log";
+  await expectText(host.spawn(["sh", "-c", script, "sh", state]).stdout, /Server listening/);
+  const address = await host.forward("127.0.0.1:22", `127.0.0.1:${await freePort()}`);
+
+  const bin = await mkdtemp(join(state, "bin-"));
+  await writeScript(join(bin, "ssh"), [which("ssh") ?? "ssh", "-F", join(state, "ssh_config")]);
+  return {
+    url: `ssh://root@${address}`,
+    env: { ...process.env, PATH: `${bin}:${process.env.PATH ?? ""}` },
+  };
+}
+
+async function freePort(): Promise<number> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return port;
+}

@@ -1,0 +1,33 @@
+import type { Kernel } from "../kernel";
+import type { Argv } from "../process";
+
+/** A VM to boot. Paths are the host's. */
+export interface Machine {
+  name: string;
+  vcpus: number;
+  memoryMib: number;
+  kernel: Kernel;
+  kernelArgs: string[];
+  initramfs: string | undefined;
+  disk: string;
+  tap: string;
+  /** The socket that the hypervisor is to take commands on. */
+  control: string;
+  /** The file that the serial console is to reach. */
+  console: string;
+}
+
+export interface Launch {
+  argv: Argv;
+  /** Files that it expects in its working directory, by name. */
+  files?: Record<string, string>;
+}
+
+export interface Hypervisor {
+  program: string;
+  /** Whether it writes the console to stdout, rather than to a file that it is told. */
+  consoleOnStdout: boolean;
+  launch(machine: Machine): Launch;
+  /** `control` is the machine's socket, forwarded to this machine. */
+  setPaused(control: string, paused: boolean): Promise<void>;
+}
