@@ -25,7 +25,7 @@ export interface VmOptions {
 }
 
 const KERNEL_ARGS = [
-  ...["console=ttyS0", "quiet", "panic_on_warn=1", "panic=-1", "pci=off"],
+  ...["console=ttyS0", "loglevel=3", "panic_on_warn=1", "panic=-1", "pci=off"],
   ...["root=/dev/vda", "rw", "init=/init"],
 ];
 
