@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
-import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
-import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { mkdir, mkdtemp, rename } from "node:fs/promises";
 import { join } from "node:path";
 
 import { cache } from "./paths";
@@ -32,12 +32,15 @@ async function fill(name: string, directory: string, build: Build): Promise<stri
   console.error(`lab: preparing ${name}`);
   await mkdir(cache, { recursive: true });
   const partial = await mkdtemp(`${directory}.partial-`);
+  const discard = (): void => rmSync(partial, { recursive: true, force: true });
+  process.once("exit", discard);
   try {
     await build(partial);
     // Another process may have built the same meanwhile.
     if (!existsSync(directory)) await rename(partial, directory);
   } finally {
-    await rm(partial, { recursive: true, force: true });
+    process.off("exit", discard);
+    discard();
   }
   return directory;
 }

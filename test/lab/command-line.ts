@@ -4,6 +4,9 @@ import { KERNELS } from "./kernel";
 import { SAMPLES } from "./samples";
 import type { VmOptions } from "./vm";
 
+const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"];
+const exit = (): never => process.exit(130);
+
 /** `key`, if the table has it. */
 export function keyOf<T extends object>(table: T, key = ""): keyof T {
   if (Object.hasOwn(table, key)) return key as keyof T;
@@ -31,9 +34,14 @@ export function parseVm(spec: string): VmOptions {
   return { name, ...Object.fromEntries(options) };
 }
 
+/** Makes a signal run the exit handlers, which clean up, until `untilInterrupted` takes over. */
+export function exitOnSignals(): void {
+  for (const signal of SIGNALS) process.on(signal, exit);
+}
+
 /** Later signals are swallowed, so that the clean-up runs to its end. */
 export function untilInterrupted(): Promise<void> {
   return new Promise((resolve) => {
-    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => resolve());
+    for (const signal of SIGNALS) process.on(signal, () => resolve()).off(signal, exit);
   });
 }

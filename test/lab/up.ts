@@ -3,7 +3,7 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 
-import { parseVm, untilInterrupted } from "./command-line";
+import { exitOnSignals, parseVm, untilInterrupted } from "./command-line";
 import { type Host, startHost } from "./index";
 import { repository } from "./paths";
 import { quote, writeScript } from "./process";
@@ -23,6 +23,7 @@ exec ${ssh} lab "$cd \${*@Q}; exit"
 }
 
 async function main(specs: string[]): Promise<void> {
+  exitOnSignals();
   const vms = (specs.length > 0 ? specs : DEFAULT_VMS).map(parseVm);
   const host = await startHost();
   try {

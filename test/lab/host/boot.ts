@@ -1,15 +1,15 @@
 // Either kind of host is a command that speaks ssh on its stdin and stdout. So one connection carries
 // every command and socket, needs no port, and takes the host down with it.
 import { spawn } from "node:child_process";
-import { createWriteStream } from "node:fs";
-import { mkdir, mkdtemp, rm, symlink, writeFile } from "node:fs/promises";
+import { createWriteStream, rmSync } from "node:fs";
+import { mkdir, mkdtemp, symlink, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 
 import { SUITE } from "../debian";
 import { loaderOf } from "../images";
 import { clientConfig, opensshTree, serverConfig, sshKeys } from "../openssh";
-import { artifacts } from "../paths";
-import { type Argv, exitStatus, expectText, writeScript } from "../process";
+import { artifacts, repository } from "../paths";
+import { type Argv, exitStatus, expectText, step, writeScript } from "../process";
 import { emulatedHost } from "./emulated";
 import { Host } from "./host";
 import { canHostNatively, nativeHost } from "./native";
@@ -26,6 +26,7 @@ export interface HostOptions {
 }
 
 export async function startHost(options: HostOptions = {}): Promise<Host> {
+  await step([join(repository, "scripts/setup"), "lab"]);
   const kind = options.suite ? "emulated" : (options.kind ?? process.env.GRAPNEL_LAB_HOST);
   const emulated = kind ? kind !== "native" : !(await canHostNatively());
 
@@ -34,6 +35,7 @@ export async function startHost(options: HostOptions = {}): Promise<Host> {
   const logs = await mkdtemp(join(artifacts, `${name}-`));
   // Not $TMPDIR: the path of a socket must be short, and the host has a /run of its own.
   const state = await mkdtemp("/tmp/grapnel-lab-");
+  process.once("exit", () => rmSync(state, { recursive: true, force: true }));
   await symlink(logs, join(state, "logs"));
   await configureSsh(state);
 
@@ -55,7 +57,6 @@ export async function startHost(options: HostOptions = {}): Promise<Host> {
   const shutDown = async (): Promise<void> => {
     master.stdin.end();
     await exitStatus(master);
-    await rm(state, { recursive: true, force: true });
   };
 
   try {

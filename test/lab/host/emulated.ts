@@ -2,10 +2,12 @@
 import { cp, realpath, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 
+import { cached } from "../cache";
+import { SUITE, unpack } from "../debian";
 import { makeDirectories, packInitramfs } from "../images";
 import { copyModules, getKernel } from "../kernel";
 import { cache, repository } from "../paths";
-import { type Argv, quote, which } from "../process";
+import { type Argv, quote } from "../process";
 
 const DRIVERS = ["kvm_amd", "virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "tun"];
 
@@ -23,7 +25,10 @@ export async function emulatedHost(command: Argv, options: EmulatedOptions): Pro
   const root = join(options.state, "root");
   const initramfs = join(options.state, "initramfs");
   await makeDirectories(root, ["bin", "dev"]);
-  await cp(which("busybox") ?? "busybox", join(root, "bin/busybox"), { dereference: true });
+  const busybox = await cached("busybox", [SUITE], (into) =>
+    unpack(SUITE, into, ["busybox-static"]),
+  );
+  await cp(join(busybox, "usr/bin/busybox"), join(root, "bin/busybox"));
   await cp(join(__dirname, "emulated-init"), join(root, "init"));
   await copyModules(kernel, DRIVERS, join(root, "modules"));
   await writeFile(join(root, "command"), quote(command));
