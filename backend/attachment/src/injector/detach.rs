@@ -1,0 +1,87 @@
+//! Undoes an attachment, ours or one that was left behind, however far it got.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::Result;
+use grapnel_abi::boot::INTERRUPT_VECTOR;
+use grapnel_abi::window::{order, stage};
+use grapnel_devices::wait_readable;
+use grapnel_hypervisor::GuestMemory;
+use grapnel_sideload::{Launch, Unsupported};
+
+use super::plug::Plug;
+use super::sandbox::Sandboxed;
+use super::target::{Target, revert};
+
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Returns whether there was an attachment. Waits for as long as the guest may be using it, which
+/// for a paused VM is until it runs again.
+pub fn detach(target: &Target, disk: Option<Sandboxed<()>>) -> Result<bool> {
+    let Some(mut plug) = Plug::find(&target.hypervisor)? else { return Ok(false) };
+    if let Some(launch) = plug.ledger.launch {
+        see_guest_off(target, &plug, launch, disk)?;
+        let memory = GuestMemory::new(&target.vm()?);
+        [launch.hook, launch.code_mapping, launch.data_mapping]
+            .into_iter()
+            .for_each(|patch| revert(&memory, patch));
+        plug.record(|ledger| ledger.launch = None)?;
+    }
+    // Somebody's strace must not cost the VM its clean-up, but we cannot work beside it.
+    target.hypervisor.ensure_untraced()?;
+    let vm = target.vm()?;
+    plug.remove(&mut target.calls(&vm)?, &vm).map(|()| true)
+}
+
+fn see_guest_off(
+    target: &Target,
+    plug: &Plug,
+    launch: Launch,
+    mut disk: Option<Sandboxed<()>>,
+) -> Result<()> {
+    let events = plug.events(&target.hypervisor)?;
+    let mut patience = FIRST_PATIENCE;
+    loop {
+        plug.window.control.order.store(if disk.is_some() { order::LEAVE } else { order::ABANDON }, SeqCst);
+        events.interrupt.signal();
+        if recall(target, plug, launch)? {
+            return Ok(());
+        }
+        let mut fds = vec![target.hypervisor.as_fd(), events.farewell.as_fd()];
+        fds.extend(disk.as_ref().map(AsFd::as_fd));
+        match wait_readable(&fds, Some(patience))? {
+            Some(0 | 1) => return Ok(()),
+            Some(_) => disk = None,
+            None if has_rebooted(target, launch)? => return Ok(()),
+            None => patience = (2 * patience).min(LONGEST_PATIENCE),
+        }
+    }
+}
+
+/// Takes back a launch that the guest has not acted on, and says whether it now never will.
+fn recall(target: &Target, plug: &Plug, launch: Launch) -> Result<bool> {
+    let not_started = || plug.window.control.stage.load(SeqCst) == stage::NOT_STARTED;
+    if !not_started() {
+        return Ok(false);
+    }
+    let vm = target.vm()?;
+    let mut cpu = target.stop_boot_cpu(&vm)?;
+    revert(&GuestMemory::new(&vm), launch.hook);
+    Ok(not_started() && !cpu.may_be_handling(INTERRUPT_VECTOR)?)
+}
+
+fn has_rebooted(target: &Target, launch: Launch) -> Result<bool> {
+    let vm = target.vm()?;
+    if target.is_paused(&vm)? {
+        return Ok(false);
+    }
+    let mapping = launch.data_mapping;
+    match target.read_kernel(&vm, |root, memory| Ok(!root.has_entry(memory, mapping.address, mapping.value)))
+    {
+        Err(error) if error.downcast_ref() == Some(&Unsupported::NotLongMode) => Ok(true),
+        verdict => verdict,
+    }
+}

@@ -1,0 +1,107 @@
+//! Chooses the addresses, slot ids and interrupt line that the VM will not miss.
+
+use anyhow::{Context, Result};
+use grapnel_abi::boot::INTERRUPT_VECTOR;
+use grapnel_abi::window::{HUGE_PAGE_SIZE, READ_ONLY_SIZE, Window};
+use grapnel_hypervisor::{Route, Slot, Vm};
+
+/// Pins below this belong to the timer, the keyboard and the serial ports.
+const FIRST_PIN: u32 = 5;
+const PINS: u32 = 24;
+/// Whatever a vCPU is told, every host can address this much, unless it has less to tell.
+const SAFE_ADDRESS_BITS: u32 = 40;
+
+pub struct Placement {
+    pub address: u64,
+    pub slot_ids: [u32; 2],
+    /// The I/O APIC pins that we could raise, a bit each.
+    pub pins: u32,
+}
+
+impl Placement {
+    pub fn choose(vm: &Vm, slot_limit: u32) -> Result<Self> {
+        let bits =
+            vm.vcpus.iter().map(|vcpu| vcpu.physical_address_bits).min().context("the VM has no vCPU yet")?;
+        // RAM grows from the bottom, and device windows from the top or from a round fraction.
+        let address = (bits.min(SAFE_ADDRESS_BITS)..=bits)
+            .map(|bits| (11 << (bits - 4)) + (37 * HUGE_PAGE_SIZE as u64))
+            .find(|&start| {
+                vm.slots.iter().all(|slot| {
+                    slot.guest_address + slot.size <= start
+                        || slot.guest_address >= start + HUGE_PAGE_SIZE as u64
+                })
+            })
+            .context("the VM's memory leaves no free address for ours")?;
+
+        // Hypervisors number their slots from the bottom.
+        let mut free_ids = (0..slot_limit).rev().filter(|id| vm.slots.iter().all(|slot| slot.id != *id));
+        let slot_ids = free_ids.next().zip(free_ids.next()).context("the VM has no free memory slot")?.into();
+
+        let has_own_io_apic = !vm.routes.iter().any(|route| matches!(route, Route::Pin { .. }));
+        let pins = (FIRST_PIN..PINS)
+            .filter(|pin| has_own_io_apic || line_of(vm, *pin).is_some())
+            .map(|pin| 1 << pin)
+            .sum();
+        Ok(Self { address, slot_ids, pins })
+    }
+
+    /// The window's two slots, for its mapping at `host_address`.
+    pub fn slots(&self, host_address: u64) -> [Slot; 2] {
+        let slot = |index: usize, start: usize, end: usize| Slot {
+            id: self.slot_ids[index],
+            guest_address: self.address + start as u64,
+            size: (end - start) as u64,
+            host_address: host_address + start as u64,
+            read_only: index == 0,
+        };
+        [slot(0, 0, READ_ONLY_SIZE), slot(1, READ_ONLY_SIZE, Window::SIZE)]
+    }
+}
+
+/// Whether this slot is the writable part of a window, and so no part of the VM's RAM.
+pub fn is_window(slot: &Slot) -> bool {
+    (slot.guest_address as usize % HUGE_PAGE_SIZE, slot.size as usize)
+        == (READ_ONLY_SIZE, Window::SIZE - READ_ONLY_SIZE)
+}
+
+/// The line that leads to `pin`, once the loader has aimed that at its vector.
+pub fn line_of(vm: &Vm, pin: u32) -> Option<u32> {
+    vm.routes.iter().find_map(|route| match *route {
+        Route::Pin { gsi, pin: routed } => (routed == pin).then_some(gsi),
+        Route::Message { gsi, vector } => (vector == INTERRUPT_VECTOR).then_some(gsi),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use grapnel_hypervisor::Vcpu;
+
+    fn vm(physical_address_bits: u32, ram: u64) -> Vm {
+        Vm {
+            vcpus: vec![Vcpu {
+                id: 0,
+                fd: 0,
+                thread: 0,
+                exits: 0,
+                physical_address_bits,
+                in_use: true,
+                encrypted: false,
+            }],
+            slots: vec![Slot { id: 508, guest_address: 0, size: ram, host_address: 0, read_only: false }],
+            routes: vec![Route::Pin { gsi: 4, pin: 4 }, Route::Pin { gsi: 9, pin: 20 }],
+            ..Vm::default()
+        }
+    }
+
+    #[test]
+    fn avoids_what_the_vm_uses_and_what_it_cannot_reach() {
+        for (bits, ram) in [(36, 1 << 30), (39, 1 << 30), (46, 1 << 30), (46, 1 << 41)] {
+            let placement = Placement::choose(&vm(bits, ram), 509).unwrap();
+            assert!((ram..1 << bits).contains(&placement.address));
+            assert_eq!((placement.slot_ids, placement.pins), ([507, 506], 1 << 20));
+            assert_eq!(placement.slots(0).map(|slot| is_window(&slot)), [false, true]);
+        }
+        assert!(Placement::choose(&vm(36, 1 << 36), 509).is_err());
+    }
+}

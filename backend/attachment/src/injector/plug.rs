@@ -1,0 +1,149 @@
+//! All that we add to a hypervisor, and the ledger from which any later injector can remove it.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::RawFd;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
+use grapnel_abi::window::{CHANNEL_DOORBELL, FAREWELL_DOORBELL, PAGE_SIZE, Window};
+use grapnel_devices::{Event, SharedWindow, disk};
+use grapnel_hypervisor::{Hypervisor, Vm, VmCalls};
+use grapnel_sideload::Launch;
+use grapnel_wire::{Decoder, encode};
+use rustix::fs::{SealFlags, fcntl_add_seals};
+use serde::{Deserialize, Serialize};
+
+use super::placement::Placement;
+
+const MEMFD_NAME: &CStr = c"grapnel-window";
+const WINDOW_SIZE: u64 = Window::SIZE as u64;
+
+/// Kept in the memfd, behind the window and so out of the guest's reach.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ledger {
+    host_address: Option<u64>,
+    guest_address: u64,
+    /// The hypervisor's descriptors, in the order of [`Events`].
+    eventfds: Vec<RawFd>,
+    interrupt_line: Option<u32>,
+    /// Set while the guest may be using the window.
+    pub launch: Option<Launch>,
+}
+
+const DISK: usize = 0;
+const CHANNEL: usize = 1;
+const FAREWELL: usize = 2;
+const INTERRUPT: usize = 3;
+
+pub struct Events {
+    pub disk: Event,
+    pub channel: Event,
+    /// Never cleared, so that a later injector sees it too.
+    pub farewell: Event,
+    pub interrupt: Event,
+}
+
+pub struct Plug {
+    /// The memfd's descriptor in the hypervisor, by which a later injector finds it.
+    fd: RawFd,
+    memfd: File,
+    pub window: SharedWindow,
+    pub ledger: Ledger,
+}
+
+impl Plug {
+    /// What an earlier attachment left, if anything.
+    pub fn find(hypervisor: &Hypervisor) -> Result<Option<Self>> {
+        hypervisor.find_memfd(MEMFD_NAME.to_str()?)?.map(|fd| Self::open(hypervisor, fd)).transpose()
+    }
+
+    /// If this or anything later fails, [`Self::find`] and [`Self::remove`] undo it.
+    pub fn add(hypervisor: &Hypervisor, calls: &mut VmCalls, placement: &Placement) -> Result<Self> {
+        let mut plug = Self::open(hypervisor, calls.create_memfd(MEMFD_NAME)?)?;
+        let host_address = calls.map(plug.fd, WINDOW_SIZE)?;
+        plug.record(|ledger| {
+            (ledger.host_address, ledger.guest_address) = (Some(host_address), placement.address)
+        })?;
+        for _ in DISK..=INTERRUPT {
+            let eventfd = calls.create_eventfd()?;
+            plug.record(|ledger| ledger.eventfds.push(eventfd))?;
+        }
+        for slot in placement.slots(host_address) {
+            calls.add_slot(&slot)?;
+        }
+        for (address, eventfd) in plug.doorbells() {
+            calls.add_doorbell(address, eventfd)?;
+        }
+        Ok(plug)
+    }
+
+    fn open(hypervisor: &Hypervisor, fd: RawFd) -> Result<Self> {
+        let memfd = hypervisor.copy_fd(fd)?;
+        memfd.set_len(WINDOW_SIZE + PAGE_SIZE as u64)?;
+        fcntl_add_seals(&memfd, SealFlags::SHRINK)?;
+        let mut page = [0; PAGE_SIZE];
+        memfd.read_exact_at(&mut page, WINDOW_SIZE)?;
+        let ledger = if page == [0; PAGE_SIZE] { None } else { Decoder::default().read(&page[..])? };
+        Ok(Self { fd, window: SharedWindow::map(&memfd)?, memfd, ledger: ledger.unwrap_or_default() })
+    }
+
+    pub fn record(&mut self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
+        change(&mut self.ledger);
+        Ok(self.memfd.write_all_at(&encode(&self.ledger)?, WINDOW_SIZE)?)
+    }
+
+    pub fn events(&self, hypervisor: &Hypervisor) -> Result<Events> {
+        let event = |index: usize| -> Result<Event> { Ok(hypervisor.copy_fd(self.eventfd(index)?)?.into()) };
+        Ok(Events {
+            disk: event(DISK)?,
+            channel: event(CHANNEL)?,
+            farewell: event(FAREWELL)?,
+            interrupt: event(INTERRUPT)?,
+        })
+    }
+
+    pub fn connect_interrupt(&mut self, calls: &mut VmCalls, line: u32) -> Result<()> {
+        self.record(|ledger| ledger.interrupt_line = Some(line))?;
+        calls.connect_interrupt(line, self.eventfd(INTERRUPT)?)
+    }
+
+    /// Call once the guest has let go of the window. Can be cut short anywhere, and done again.
+    pub fn remove(mut self, calls: &mut VmCalls, vm: &Vm) -> Result<()> {
+        if let (Some(line), Ok(eventfd)) = (self.ledger.interrupt_line, self.eventfd(INTERRUPT)) {
+            calls.disconnect_interrupt(line, eventfd)?;
+        }
+        for (address, eventfd) in self.doorbells() {
+            calls.remove_doorbell(address, eventfd)?;
+        }
+        // The hypervisor reuses addresses and descriptors, so we strike each out before freeing it.
+        if let Some(mapping) = self.ledger.host_address {
+            for slot in vm.slots.iter().filter(|slot| slot.host_address.wrapping_sub(mapping) < WINDOW_SIZE) {
+                calls.remove_slot(slot)?;
+            }
+            self.record(|ledger| ledger.host_address = None)?;
+            calls.unmap(mapping, WINDOW_SIZE)?;
+        }
+        while let Some(&eventfd) = self.ledger.eventfds.last() {
+            self.record(|ledger| _ = ledger.eventfds.pop())?;
+            calls.close(eventfd)?;
+        }
+        calls.close(self.fd)
+    }
+
+    fn eventfd(&self, index: usize) -> Result<RawFd> {
+        self.ledger.eventfds.get(index).copied().context("the attachment's ledger is incomplete")
+    }
+
+    fn doorbells(&self) -> Vec<(u64, RawFd)> {
+        let offsets = disk::doorbells()
+            .map(|offset| (offset, DISK))
+            .into_iter()
+            .chain([(CHANNEL_DOORBELL, CHANNEL), (FAREWELL_DOORBELL, FAREWELL)]);
+        offsets
+            .filter_map(|(offset, index)| {
+                Some((self.ledger.guest_address + offset as u64, self.eventfd(index).ok()?))
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,84 @@
+//! `shell` and `exec`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write, stderr, stdin, stdout};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, Result};
+use grapnel_wire::MAX_CHUNK;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::Place;
+use super::terminal::{self, RawMode, StatusLine};
+use crate::api::{self, exec_input::Input, exec_output::Output};
+use crate::client::{Client, Execution, Host};
+
+/// Gives the command's exit status. With no command it is a shell, on a pty if we are on one.
+pub async fn run(host: &Host, place: Place, command: Vec<OsString>) -> Result<u8> {
+    let mut client = host.client().await?;
+    attach(&mut client, host, &place).await?;
+
+    let on_terminal = command.is_empty() && stdin().is_terminal();
+    let mut resizes = signal(SignalKind::window_change())?;
+    let mut termination = signal(SignalKind::terminate())?;
+    let start = api::ExecStart {
+        vm: place.vm,
+        command: command.into_iter().map(OsString::into_vec).collect(),
+        terminal: on_terminal.then(terminal::size),
+        term: std::env::var("TERM").unwrap_or_else(|_| "xterm-256color".into()),
+        pid: place.pid,
+        debuggee: None,
+    };
+    let mut execution = Execution::start(&mut client, start).await?;
+    let _raw_mode = on_terminal.then(RawMode::enter).transpose()?;
+    let (keys, sizes) = (execution.input.clone(), execution.input.clone());
+    std::thread::spawn(move || forward_stdin(&keys));
+    tokio::spawn(async move {
+        while on_terminal
+            && resizes.recv().await.is_some()
+            && sizes.send(Input::Resize(terminal::size())).await.is_ok()
+        {}
+    });
+
+    // Rust's own stdout would hold back a prompt.
+    let mut unbuffered = File::from(stdout().as_fd().try_clone_to_owned()?);
+    loop {
+        tokio::select! {
+            output = execution.next() => match output? {
+                Output::Stdout(bytes) => unbuffered.write_all(&bytes)?,
+                Output::Stderr(bytes) => stderr().write_all(&bytes)?,
+                Output::ExitStatus(status) => return Ok(status as u8),
+            },
+            // Returning restores the terminal.
+            _ = termination.recv() => return Ok(128 + 15),
+        }
+    }
+}
+
+/// A command attaches by itself, but takes no image and shows no progress.
+async fn attach(client: &mut Client, host: &Host, place: &Place) -> Result<()> {
+    let status = StatusLine::open();
+    let image = match &place.image {
+        None if status.is_none() => return Ok(()),
+        None => String::new(),
+        Some(path) => host.path_there(path)?.to_str().context("the image's path must be UTF-8")?.to_owned(),
+    };
+    let mut stages = client.attach(api::AttachRequest { vm: place.vm.clone(), image }).await?.into_inner();
+    while let Some(progress) = stages.message().await? {
+        status.iter().for_each(|status| status.show(&format!("{}…", progress.stage)));
+    }
+    Ok(())
+}
+
+fn forward_stdin(input: &mpsc::Sender<Input>) {
+    let mut buffer = vec![0; MAX_CHUNK];
+    while let Ok(count @ 1..) = stdin().read(&mut buffer) {
+        if input.blocking_send(Input::Stdin(buffer[..count].to_vec())).is_err() {
+            return;
+        }
+    }
+    let _ = input.blocking_send(Input::EndOfInput(api::EndOfInput {}));
+}

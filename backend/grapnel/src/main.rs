@@ -1,0 +1,32 @@
+//! `grapnel`: the server, and the command line that is its client.
+
+mod cli;
+mod client;
+mod server;
+
+mod api {
+    tonic::include_proto!("grapnel.v1");
+}
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::Arguments;
+
+const DEFAULT_SOCKET: &str = "/run/grapnel/grapnel.sock";
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let failure = arguments.command.failure_status();
+    arguments.run().map(ExitCode::from).unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::from(128 + 13);
+        }
+        eprintln!("grapnel: {}", client::describe(&error));
+        ExitCode::from(failure)
+    })
+}

@@ -1,0 +1,40 @@
+//! What a host or a VM lacks.
+
+use anyhow::{Result, anyhow};
+use grapnel_hypervisor::{check_kvm, check_tracing};
+
+use super::Backend;
+use crate::api::Check;
+
+pub async fn examine(backend: &Backend, vm: &str) -> Vec<Check> {
+    let kvm = async { check_kvm(&*backend.fleet.inventory().await?) };
+    let mut checks = vec![
+        check("tracing", "the backend may trace hypervisors", check_tracing()),
+        check("kvm", "KVM has what we need, and BPF finds its VMs", kvm.await),
+        check("tools", "the tools image is there", backend.attachments.open_default_image().map(drop)),
+    ];
+    if !vm.is_empty() {
+        checks.push(check(
+            "vm",
+            "it is running, and its kernel has what we need",
+            examine_vm(backend, vm).await,
+        ));
+    }
+    checks
+}
+
+async fn examine_vm(backend: &Backend, wanted: &str) -> Result<()> {
+    let vm = backend.fleet.resolve(wanted).await.map_err(|status| anyhow!(status.message().to_owned()))?;
+    if backend.attachments.is_ready(&vm.id) {
+        return Ok(());
+    }
+    grapnel_attachment::check(&*backend.fleet.inventory().await?, vm.pid, &vm.id).await
+}
+
+fn check(name: &str, found: &str, result: Result<()>) -> Check {
+    Check {
+        name: name.into(),
+        passed: result.is_ok(),
+        detail: result.map_or_else(|error| format!("{error:#}"), |()| found.into()),
+    }
+}

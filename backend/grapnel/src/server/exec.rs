@@ -1,0 +1,82 @@
+//! Joins an `Exec` call to a stream of the channel.
+
+use anyhow::{Result, bail};
+use grapnel_attachment::{Events, Sender};
+use grapnel_wire::{Action, Command, Event, Terminal, TerminalSize};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::Backend;
+use super::access::Caller;
+use super::service::Answers;
+use crate::api::{self, ExecInput, ExecOutput, exec_input::Input, exec_output::Output};
+
+pub async fn exec(
+    backend: &Backend,
+    caller: Caller,
+    mut inputs: Streaming<ExecInput>,
+) -> Result<Answers<ExecOutput>, Status> {
+    let Some(ExecInput { input: Some(Input::Start(start)) }) = inputs.message().await? else {
+        return Err(Status::invalid_argument("an Exec call must begin with `start`"));
+    };
+    let (vm, channel) = backend.channel(&start.vm, caller).await?;
+    let shown: Vec<_> = start.command.iter().map(|argument| String::from_utf8_lossy(argument)).collect();
+    tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, command = ?shown, container = start.pid, debuggee = start.debuggee, "exec");
+    let command = Command {
+        arguments: start.command,
+        terminal: start.terminal.map(|size| Terminal { size: terminal_size(size), term: start.term }),
+        container: start.pid,
+        debuggee: start.debuggee,
+    };
+    let (sender, events) = channel.open(Action::Run(command)).map_err(|error| vm.failed(error))?;
+
+    let (outputs, stream) = mpsc::channel(1);
+    tokio::spawn(async move {
+        let result = tokio::select! {
+            result = forward_output(events, &outputs) => result,
+            Err(error) = forward_input(inputs, sender) => Err(error),
+            () = outputs.closed() => Ok(()),
+        };
+        if let Err(error) = result {
+            let _ = outputs.send(Err(vm.failed(error))).await;
+        }
+    });
+    Ok(Box::pin(ReceiverStream::new(stream)))
+}
+
+async fn forward_input(mut inputs: Streaming<ExecInput>, sender: Sender) -> Result<()> {
+    while let Some(ExecInput { input }) = inputs.message().await? {
+        let action = match input {
+            Some(Input::Stdin(bytes)) => Action::Input(bytes),
+            Some(Input::EndOfInput(_)) => Action::EndInput,
+            Some(Input::Resize(size)) => Action::Resize(terminal_size(size)),
+            Some(Input::Start(_)) | None => bail!("after `start`, an Exec call takes only input and sizes"),
+        };
+        sender.send(action).await?;
+    }
+    sender.send(Action::EndInput).await
+}
+
+async fn forward_output(
+    mut events: Events,
+    outputs: &mpsc::Sender<Result<ExecOutput, Status>>,
+) -> Result<()> {
+    loop {
+        let output = match events.next().await? {
+            Event::Stdout(bytes) => Output::Stdout(bytes),
+            Event::Stderr(bytes) => Output::Stderr(bytes),
+            Event::Exited(status) => Output::ExitStatus(status.into()),
+            _ => bail!("the guest answered out of turn"),
+        };
+        let is_last = matches!(output, Output::ExitStatus(_));
+        if outputs.send(Ok(ExecOutput { output: Some(output) })).await.is_err() || is_last {
+            return Ok(());
+        }
+    }
+}
+
+fn terminal_size(size: api::TerminalSize) -> TerminalSize {
+    let clamp = |count: u32| count.try_into().unwrap_or(u16::MAX);
+    TerminalSize { rows: clamp(size.rows), columns: clamp(size.columns) }
+}

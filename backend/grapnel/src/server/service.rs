@@ -1,0 +1,136 @@
+//! The calls of the API.
+
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use grapnel_attachment::{Attachment, Channel};
+use grapnel_wire::{Action, Event, printable};
+use tokio::sync::mpsc;
+use tokio_stream::Stream;
+use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::access::Caller;
+use super::fleet::Named;
+use super::{Backend, doctor, exec};
+use crate::api::{self, grapnel_server::Grapnel};
+
+/// KVM announces nothing, so while somebody watches, we look this often.
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Service(pub(super) Arc<Backend>);
+
+type Answer<T> = Result<Response<T>, Status>;
+pub type Answers<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+pub fn failed(error: anyhow::Error) -> Status {
+    Status::failed_precondition(format!("{error:#}"))
+}
+
+impl Named {
+    pub fn failed(&self, error: anyhow::Error) -> Status {
+        failed(error.context(printable(&self.name)))
+    }
+}
+
+impl Backend {
+    async fn list(&self) -> Result<api::VmList, Status> {
+        let mut vms = self.fleet.list().await.map_err(failed)?;
+        vms.iter_mut().for_each(|vm| vm.attached = self.attachments.is_ready(&vm.id));
+        Ok(api::VmList { vms })
+    }
+
+    async fn attachment(
+        &self,
+        wanted: &str,
+        caller: Caller,
+        image: Option<&Path>,
+    ) -> Result<(Named, Attachment), Status> {
+        let vm = self.fleet.resolve(wanted).await?;
+        let attachment =
+            self.attachments.get(self.fleet.inventory().await.map_err(failed)?, &vm, caller, image).await;
+        attachment.map(|attachment| (vm.clone(), attachment)).map_err(|error| vm.failed(error))
+    }
+
+    pub(super) async fn channel(
+        &self,
+        wanted: &str,
+        caller: Caller,
+    ) -> Result<(Named, Arc<Channel>), Status> {
+        let (vm, attachment) = self.attachment(wanted, caller, None).await?;
+        attachment.ready(|_| ()).await.map(|channel| (vm.clone(), channel)).map_err(|error| vm.failed(error))
+    }
+}
+
+#[tonic::async_trait]
+impl Grapnel for Service {
+    type WatchVmsStream = Answers<api::VmList>;
+    type AttachStream = Answers<api::AttachProgress>;
+    type ExecStream = Answers<api::ExecOutput>;
+
+    async fn list_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<api::VmList> {
+        self.0.list().await.map(Response::new)
+    }
+
+    async fn watch_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
+        let (backend, (updates, stream)) = (self.0.clone(), mpsc::channel(1));
+        tokio::spawn(async move {
+            let (_active, mut last) = (backend.activity.subscribe(), None);
+            while !updates.is_closed() {
+                let list = backend.list().await;
+                if list.is_err() || list.as_ref().ok() != last.as_ref() {
+                    last = list.as_ref().ok().cloned();
+                    let _ = updates.send(list).await;
+                }
+                tokio::time::sleep(WATCH_INTERVAL).await;
+            }
+        });
+        Ok(Response::new(Box::pin(ReceiverStream::new(stream))))
+    }
+
+    async fn attach(&self, request: Request<api::AttachRequest>) -> Answer<Self::AttachStream> {
+        let api::AttachRequest { vm, image } = request.get_ref();
+        let image = (!image.is_empty()).then_some(Path::new(image));
+        let (vm, attachment) = self.0.attachment(vm, Caller::of(&request)?, image).await?;
+        let (stages, stream) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            let progress = |stage: &str| _ = stages.send(Ok(api::AttachProgress { stage: stage.into() }));
+            if let Err(error) = attachment.ready(progress).await {
+                let _ = stages.send(Err(vm.failed(error)));
+            }
+        });
+        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(stream))))
+    }
+
+    async fn detach(&self, request: Request<api::DetachRequest>) -> Answer<api::DetachResponse> {
+        let vm = self.0.fleet.resolve(&request.get_ref().vm).await?;
+        let inventory = self.0.fleet.inventory().await.map_err(failed)?;
+        let was_attached = self.0.attachments.detach(inventory, vm.clone(), Caller::of(&request)?).await;
+        Ok(Response::new(api::DetachResponse {
+            was_attached: was_attached.map_err(|error| vm.failed(error))?,
+        }))
+    }
+
+    async fn list_processes(&self, request: Request<api::ListProcessesRequest>) -> Answer<api::ProcessList> {
+        let (vm, channel) = self.0.channel(&request.get_ref().vm, Caller::of(&request)?).await?;
+        let answer = async { channel.open(Action::ListProcesses)?.1.next().await };
+        let Event::Processes(processes) = answer.await.map_err(|error| vm.failed(error))? else {
+            return Err(Status::internal("the guest answered out of turn"));
+        };
+        let convert =
+            |grapnel_wire::Process { pid, parent_pid, uid, name, command, executable, function }| {
+                api::Process { pid, parent_pid, uid, name, command, executable, function }
+            };
+        Ok(Response::new(api::ProcessList { processes: processes.into_iter().map(convert).collect() }))
+    }
+
+    async fn exec(&self, request: Request<Streaming<api::ExecInput>>) -> Answer<Self::ExecStream> {
+        exec::exec(&self.0, Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn doctor(&self, request: Request<api::DoctorRequest>) -> Answer<api::DoctorReport> {
+        Ok(Response::new(api::DoctorReport { checks: doctor::examine(&self.0, &request.get_ref().vm).await }))
+    }
+}

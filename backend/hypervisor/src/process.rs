@@ -1,0 +1,122 @@
+//! A hypervisor's process.
+
+use std::fs::{self, File, TryLockError};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use procfs::process::{FDTarget, Process, Task};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::thread::Thread;
+use crate::{Vcpu, VcpuCalls, Vm, VmCalls};
+
+/// `PF_IO_WORKER | PF_USER_WORKER`: listed as threads, but never in user space.
+const KERNEL_WORKER: u32 = 0x10 | 0x4000;
+
+/// Readable, as a descriptor, once the process has exited.
+pub struct Hypervisor {
+    process: Process,
+    pidfd: OwnedFd,
+}
+
+impl Hypervisor {
+    pub fn open(pid: u32) -> Result<Self> {
+        let open = || -> Result<Self> {
+            let pidfd = pidfd_open(Pid::from_raw(pid as i32).context("no such pid")?, PidfdFlags::empty())?;
+            Ok(Self { pidfd, process: Process::new(pid as i32)? })
+        };
+        open().context("the VM has exited")
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid as u32
+    }
+
+    /// Tells this process from any other that has or had its pid.
+    pub fn id(&self) -> Result<String> {
+        Ok(format!("{}-{:x}", self.pid(), self.process.stat().context("the VM has exited")?.starttime))
+    }
+
+    /// Keeps every other injector out, of any backend, while a copy of the file is open.
+    pub fn lock(&self, patience: Duration) -> Result<File> {
+        let directory = File::open(format!("/proc/{}", self.pid())).context("the VM has exited")?;
+        let deadline = Instant::now() + patience;
+        loop {
+            match directory.try_lock() {
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(20))
+                }
+                Err(TryLockError::WouldBlock) => {
+                    bail!(
+                        "another backend is attached to the VM, or is waiting for it to run so as to detach"
+                    )
+                }
+                result => return result.map(|()| directory).map_err(Into::into),
+            }
+        }
+    }
+
+    pub fn ensure_untraced(&self) -> Result<()> {
+        for status in self.process.tasks()?.flatten().flat_map(|task| task.status()) {
+            let tracer = status.tracerpid;
+            let name = || fs::read_to_string(format!("/proc/{tracer}/comm")).unwrap_or_default();
+            ensure!(
+                tracer == 0,
+                "the hypervisor is already traced by {} (pid {tracer}); end that first",
+                name().trim()
+            );
+        }
+        Ok(())
+    }
+
+    /// A copy of one of its descriptors.
+    pub fn copy_fd(&self, fd: RawFd) -> Result<File> {
+        Ok(pidfd_getfd(&self.pidfd, fd, PidfdGetfdFlags::empty())
+            .context("cannot copy a descriptor of the hypervisor")?
+            .into())
+    }
+
+    /// The descriptor of its memfd with this name.
+    pub fn find_memfd(&self, name: &str) -> Result<Option<RawFd>> {
+        let is_it = |target: &FDTarget| matches!(target, FDTarget::MemFD(found) if found.trim_end_matches(" (deleted)") == name);
+        Ok(self
+            .process
+            .fd()
+            .context("the VM has exited")?
+            .flatten()
+            .find(|fd| is_it(&fd.target))
+            .map(|fd| fd.fd))
+    }
+
+    /// Borrows the thread that the guest will miss least: one asleep, and neither a vCPU's nor the
+    /// main one, which often runs the devices.
+    pub fn borrow_idle_thread(&self, vm: &Vm) -> Result<VmCalls> {
+        let cost = |task: &Task| {
+            let stat =
+                task.stat().ok().filter(|stat| stat.flags & KERNEL_WORKER == 0 && stat.state != 'Z')?;
+            let is_vcpu = vm.vcpus.iter().any(|vcpu| vcpu.thread == task.tid as u32);
+            Some((is_vcpu, stat.state != 'S', task.tid == task.pid, task.tid))
+        };
+        let (.., thread) = self
+            .process
+            .tasks()?
+            .flatten()
+            .filter_map(|task| cost(&task))
+            .min()
+            .context("the VM has exited")?;
+        Ok(VmCalls::new(Thread::borrow(thread as u32)?, vm.fd))
+    }
+
+    /// Stops this vCPU until the result is dropped.
+    pub fn borrow_vcpu(&self, vcpu: &Vcpu) -> Result<VcpuCalls> {
+        self.process.task_from_tid(vcpu.thread as i32).context("the VM has not started")?;
+        Ok(VcpuCalls::new(Thread::borrow(vcpu.thread)?, vcpu.fd))
+    }
+}
+
+impl AsFd for Hypervisor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}

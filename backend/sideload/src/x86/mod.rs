@@ -1,0 +1,6 @@
+//! What is particular to x86-64 guests.
+
+pub(crate) mod hook;
+pub(crate) mod paging;
+
+pub use paging::PagingRoot;

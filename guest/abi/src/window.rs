@@ -1,0 +1,103 @@
+//! The window: memory that we add to the VM, mapped by the guest and by the backend at once.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicI32, AtomicU32, Ordering::Acquire};
+
+use crate::ring::Ring;
+
+pub const PAGE_SIZE: usize = 4096;
+/// The guest maps the window with one huge page, which needs no page table of ours.
+pub const HUGE_PAGE_SIZE: usize = 2 << 20;
+/// Room for the loader's code. Its variables follow in the guest's own copy.
+pub const LOADER_SIZE: usize = 4 * PAGE_SIZE;
+pub const AGENT_SIZE: usize = 1536 << 10;
+
+/// The guest cannot write the window's first page. KVM turns a write there into an eventfd signal.
+pub const READ_ONLY_SIZE: usize = PAGE_SIZE;
+/// Rung when the channel or [`Control::stage`] has changed.
+pub const CHANNEL_DOORBELL: usize = 0;
+/// Rung once, as the guest's last use of the window.
+pub const FAREWELL_DOORBELL: usize = 8;
+
+/// The disk's virtio-mmio registers straddle the end of the read-only page. Those before
+/// InterruptStatus are constants and doorbells, and the rest behave as plain memory, so the
+/// stock driver runs with nobody trapping its accesses.
+pub const DISK_REGISTERS: usize = READ_ONLY_SIZE - 0x60;
+pub const DISK_REGISTERS_SIZE: usize = 0x200;
+/// The register where the driver leaves the address of the disk's descriptor ring.
+pub const QUEUE_ADDRESS_REGISTER: usize = 0x80;
+/// The disk appears in the guest as the platform device `virtio-mmio.<this>`.
+pub const DISK_DEVICE_ID: u32 = 7474;
+
+#[repr(C)]
+pub struct Window {
+    registers: [AtomicU32; 2 * PAGE_SIZE / 4],
+    pub loader: UnsafeCell<[u8; LOADER_SIZE]>,
+    pub agent: UnsafeCell<[u8; AGENT_SIZE]>,
+    pub control: Control,
+    pub to_guest: Ring,
+    pub to_host: Ring,
+}
+
+// SAFETY: the cells are written before the guest learns of the window, or by the guest alone.
+unsafe impl Sync for Window {}
+
+impl Window {
+    pub const SIZE: usize = size_of::<Self>().next_multiple_of(PAGE_SIZE);
+
+    /// The 32 bits at `offset` in the window's first two pages.
+    pub fn register(&self, offset: usize) -> &AtomicU32 {
+        &self.registers[offset / 4 % self.registers.len()]
+    }
+
+    /// Where the driver has put the disk's descriptor ring; `None` until it has.
+    pub fn queue_address(&self) -> Option<u64> {
+        let half = |offset: usize| {
+            let register = self.register(DISK_REGISTERS + QUEUE_ADDRESS_REGISTER + offset);
+            u64::from(register.load(Acquire))
+        };
+        let status = self.register(DISK_REGISTERS + STATUS_REGISTER);
+        let live = status.load(Acquire) & STATUS_DRIVER_OK != 0;
+        live.then(|| half(0) | half(4) << 32)
+    }
+}
+
+const STATUS_REGISTER: usize = 0x70;
+const STATUS_DRIVER_OK: u32 = 4;
+const _: () = assert!(Window::SIZE <= HUGE_PAGE_SIZE);
+
+#[repr(C)]
+pub struct Control {
+    /// Host to guest: one of [`order`].
+    pub order: AtomicU32,
+    /// Host to guest: changes whenever the disk has finished requests.
+    pub disk_completions: AtomicU32,
+    /// Host to guest: a [`crate::virtqueue::Bookmark`], from which the guest can take over the disk.
+    pub disk_bookmark: AtomicU32,
+    /// Guest to host: one of [`stage`].
+    pub stage: AtomicU32,
+    /// Guest to host: the I/O APIC pin that now leads to the loader.
+    pub pin: AtomicU32,
+    /// Guest to host: the [`crate::boot::Import`] that failed, if `error` is not zero.
+    pub failed_import: AtomicU32,
+    /// Guest to host: its negated error number.
+    pub error: AtomicI32,
+    /// The guest kernel's `struct execute_work`, with room to spare.
+    pub boot_work: UnsafeCell<[u64; 32]>,
+}
+
+pub mod order {
+    pub const STAY: u32 = 0;
+    /// Clean up and go. The host serves the disk until then.
+    pub const LEAVE: u32 = 1;
+    /// Clean up and go. Nobody serves the disk any more.
+    pub const ABANDON: u32 = 2;
+}
+
+pub mod stage {
+    pub const NOT_STARTED: u32 = 0;
+    /// The loader has run, and so will ring the farewell doorbell in the end.
+    pub const STARTED: u32 = 1;
+    /// [`super::Control::pin`] is set.
+    pub const ROUTED: u32 = 2;
+}

@@ -1,0 +1,86 @@
+//! Turns a fork of the agent into a command.
+
+use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::os::unix::{ffi::OsStrExt, process::CommandExt};
+
+use anyhow::{Context, Result, ensure};
+use grapnel_wire::Command;
+use nix::sys::signal::SigSet;
+use nix::unistd::{ForkResult, Pid, fork};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
+
+use crate::container::Container;
+use crate::guardian;
+use crate::processes::Status;
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// `stdio` becomes its stdin, stdout and stderr. Later failures are told there, as a shell would.
+pub fn launch(command: &Command, stdio: [OwnedFd; 3]) -> Result<Pid> {
+    for pid in command.container.iter().chain(&command.debuggee) {
+        Status::read(*pid)?;
+    }
+    ensure!(
+        command.container.is_none() || command.debuggee.is_none(),
+        "a debugger runs outside the container; give only one of the two"
+    );
+    // SAFETY: the agent has one thread.
+    if let ForkResult::Parent { child } =
+        unsafe { fork() }.context("the guest cannot start another process")?
+    {
+        return Ok(child);
+    }
+    let Err(error) = become_command(command, stdio);
+    eprintln!("grapnel: {error:#}");
+    let not_found =
+        error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound);
+    std::process::exit(if not_found { 127 } else { 126 })
+}
+
+fn become_command(command: &Command, stdio: [OwnedFd; 3]) -> Result<Infallible> {
+    dup2_stdin(&stdio[0])?;
+    dup2_stdout(&stdio[1])?;
+    dup2_stderr(&stdio[2])?;
+    // A process that stays between us and the command must not keep other sessions' pipes open.
+    // SAFETY: this child never returns to their owners.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    std::mem::forget(stdio);
+    rustix::process::setsid()?;
+    if command.terminal.is_some() {
+        rustix::process::ioctl_tiocsctty(stdin())?;
+    }
+    if let Some(debuggee) = command.debuggee {
+        guardian::stand_guard(debuggee)?;
+    }
+    // When memory runs out, the kernel must choose us over the function.
+    std::fs::write("/proc/self/oom_score_adj", "1000")?;
+    SigSet::empty().thread_set_mask()?;
+
+    let mut program = program(&command.arguments);
+    program.env_clear().envs([("HOME", "/root"), ("LANG", "C.UTF-8")]);
+    if let Some(pid) = command.container {
+        program.env("HOME", "/tmp").envs(Container::open(pid)?.join(command.terminal.is_some())?);
+    }
+    program.env("PATH", PATH).envs(command.terminal.iter().map(|terminal| ("TERM", &terminal.term)));
+    let name: OsString = program.get_program().into();
+    Err(program.exec()).with_context(|| format!("cannot run {}", name.display()))
+}
+
+fn program(arguments: &[Vec<u8>]) -> std::process::Command {
+    let mut arguments = arguments.iter().map(|argument| OsStr::from_bytes(argument));
+    let Some(name) = arguments.next() else {
+        let mut shell = std::process::Command::new(if std::fs::exists("/bin/bash").unwrap_or(false) {
+            "/bin/bash"
+        } else {
+            "/bin/sh"
+        });
+        shell.arg("-l");
+        return shell;
+    };
+    let mut program = std::process::Command::new(name);
+    program.args(arguments);
+    program
+}

@@ -1,0 +1,166 @@
+//! The guest's processes, and which of them is the function.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use grapnel_wire::Process;
+
+/// What platforms tell a function in its environment.
+const FUNCTION_VARIABLES: [&str; 6] = [
+    "AWS_LAMBDA_RUNTIME_API=",
+    "LAMBDA_TASK_ROOT=",
+    "_HANDLER=",
+    "K_SERVICE=",
+    "FUNCTION_TARGET=",
+    "fprocess=",
+];
+const MAX_COMMAND: usize = 512;
+
+/// `/proc/PID/status`.
+pub struct Status(String);
+
+impl Status {
+    pub fn read(pid: u32) -> Result<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/status"))
+            .ok()
+            .with_context(|| format!("the guest has no process {pid}; see `grapnel ps`"))?;
+        Ok(Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub fn field(&self, name: &str) -> &str {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().trim()
+    }
+
+    pub fn numbers(&self, name: &str) -> Vec<u32> {
+        self.field(name).split_whitespace().flat_map(str::parse).collect()
+    }
+
+    pub fn number(&self, name: &str) -> u32 {
+        self.numbers(name).first().copied().unwrap_or(0)
+    }
+}
+
+/// The names in `directory` that are numbers.
+pub fn ids(directory: &str) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn namespace(pid: u32, kind: &str) -> Option<u64> {
+    fs::metadata(format!("/proc/{pid}/ns/{kind}")).ok().map(|metadata| metadata.ino())
+}
+
+/// `/proc/PID/cmdline` or `environ`.
+pub fn strings(pid: u32, file: &str) -> Vec<Vec<u8>> {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    bytes
+        .split_inclusive(|byte| *byte == 0)
+        .map(|text| text.strip_suffix(&[0]).unwrap_or(text).to_vec())
+        .collect()
+}
+
+/// How much a process looks like the function.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    None,
+    InContainer,
+    FunctionEnvironment,
+}
+
+/// All but the kernel's threads and our own processes.
+pub fn list() -> Vec<Process> {
+    let mut found: Vec<(Process, Evidence)> = ids("/proc").into_iter().filter_map(describe).collect();
+    // Our descendants' orphans come to us, so this finds them all.
+    let mut ours = vec![std::process::id()];
+    while let Some(pid) = ours.pop() {
+        found.retain(|(process, _)| process.pid != pid);
+        ours.extend(
+            found.iter().filter(|(process, _)| process.parent_pid == pid).map(|(process, _)| process.pid),
+        );
+    }
+    mark_functions(found)
+}
+
+fn describe(pid: u32) -> Option<(Process, Evidence)> {
+    let executable = fs::read_link(format!("/proc/{pid}/exe")).ok()?.to_string_lossy().into_owned();
+    let status = Status::read(pid).ok()?;
+    let mut room = MAX_COMMAND;
+    let command = strings(pid, "cmdline").into_iter().map_while(|argument| {
+        let kept = &argument[..argument.len().min(room.checked_sub(1)?)];
+        room -= kept.len() + 1;
+        Some(String::from_utf8_lossy(kept).into_owned())
+    });
+    let names_a_function =
+        |variable: &Vec<u8>| FUNCTION_VARIABLES.iter().any(|name| variable.starts_with(name.as_bytes()));
+    let evidence = if strings(pid, "environ").iter().any(names_a_function) {
+        Evidence::FunctionEnvironment
+    } else if namespace(pid, "pid") != namespace(1, "pid") {
+        Evidence::InContainer
+    } else {
+        Evidence::None
+    };
+    let (name, command) = (status.field("Name").to_owned(), command.collect());
+    Some((
+        Process {
+            pid,
+            parent_pid: status.number("PPid"),
+            uid: status.number("Uid"),
+            name,
+            command,
+            executable,
+            function: false,
+        },
+        evidence,
+    ))
+}
+
+/// Marks those with the best evidence, but not the wrappers and supervisors that started them.
+fn mark_functions(found: Vec<(Process, Evidence)>) -> Vec<Process> {
+    let best = found.iter().map(|(_, evidence)| *evidence).max();
+    let is_candidate = |evidence: &Evidence| Some(*evidence) == best;
+    let parents: Vec<u32> = found
+        .iter()
+        .filter(|(_, evidence)| is_candidate(evidence))
+        .map(|(process, _)| process.parent_pid)
+        .collect();
+    let mark = |(process, evidence): (Process, Evidence)| Process {
+        function: is_candidate(&evidence) && !parents.contains(&process.pid),
+        ..process
+    };
+    found.into_iter().map(mark).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Evidence::*, *};
+
+    fn functions(tree: &[(u32, u32, Evidence)]) -> Vec<u32> {
+        let found = tree.iter().map(|&(pid, parent_pid, evidence)| {
+            (Process { pid, parent_pid, ..Process::default() }, evidence)
+        });
+        mark_functions(found.collect())
+            .iter()
+            .filter(|process| process.function)
+            .map(|process| process.pid)
+            .collect()
+    }
+
+    #[test]
+    fn the_innermost_with_the_best_evidence_are_functions() {
+        assert_eq!(
+            functions(&[
+                (1, 0, None),
+                (2, 1, InContainer),
+                (3, 1, FunctionEnvironment),
+                (4, 3, FunctionEnvironment)
+            ]),
+            [4]
+        );
+        assert_eq!(
+            functions(&[(1, 0, None), (2, 1, InContainer), (3, 1, InContainer), (4, 1, None)]),
+            [2, 3]
+        );
+        assert_eq!(functions(&[(1, 0, None)]), [1]);
+    }
+}

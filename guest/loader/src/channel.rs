@@ -1,0 +1,62 @@
+//! Copies bytes between the window's rings and the agent's pipes, so the channel needs no driver.
+
+use core::mem::ManuallyDrop;
+
+use grapnel_abi::ring::{Reader, Writer};
+use grapnel_abi::window::{CHANNEL_DOORBELL, order};
+
+use crate::interrupt::{current_order, patience};
+use crate::kernel::{self, File, Result, TailCall, callback, window};
+use crate::thread::{Bell, Helper, Running};
+
+pub static INBOUND: Helper = Helper::new();
+pub static OUTBOUND: Bell = Bell::new();
+
+/// Feeds the agent until we are told to leave. The end of its input then tells it too.
+pub fn start_inbound(to_agent: File) -> Result<Running> {
+    callback!(
+        fn run(to_agent: usize) -> TailCall {
+            pump_inbound(File(to_agent));
+            INBOUND.exit()
+        }
+    );
+    let running = INBOUND.start(run, to_agent.0, c"grapnel-in")?;
+    // The thread owns it now.
+    let _ = ManuallyDrop::new(to_agent);
+    Ok(running)
+}
+
+fn pump_inbound(to_agent: File) {
+    let mut ring = Reader::new(&window().to_guest);
+    while current_order() == order::STAY && !INBOUND.is_dismissed() {
+        let Ok(bytes) = ring.bytes() else { return };
+        if bytes.is_empty() {
+            INBOUND.bell.sleep(patience());
+            continue;
+        }
+        // SAFETY: the span lies in the window.
+        let Ok(count) = (unsafe { to_agent.write(bytes) }) else { return };
+        if ring.consume(count as usize) {
+            kernel::ring(CHANNEL_DOORBELL);
+        }
+    }
+}
+
+/// Passes the agent's output to the host, and returns when the agent has ended.
+pub fn pump_outbound(from_agent: File) {
+    let mut ring = Writer::new(&window().to_host);
+    while current_order() == order::STAY {
+        let Ok(room) = ring.room() else { break };
+        if room.is_empty() {
+            OUTBOUND.sleep(patience());
+            continue;
+        }
+        // SAFETY: the span lies in the window.
+        let Ok(count @ 1..) = (unsafe { from_agent.read(room) }) else { return };
+        ring.commit(count as usize);
+        kernel::ring(CHANNEL_DOORBELL);
+    }
+    let mut unheard = [0u8; 256];
+    // SAFETY: the buffer is ours.
+    while let Ok(1..) = unsafe { from_agent.read(&raw mut unheard) } {}
+}

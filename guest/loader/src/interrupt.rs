@@ -1,0 +1,170 @@
+//! The one interrupt from the host: a spare I/O APIC pin, aimed at the hook's vector.
+//!
+//! Linux is not told of the pin. So this works under `noapic` and with no firmware tables, and a
+//! real driver that wants the pin later simply takes it.
+
+use core::arch::asm;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+
+use grapnel_abi::boot::{INTERRUPT_VECTOR, Import};
+use grapnel_abi::window::order;
+
+use crate::kernel::{self, Callback, EBUSY, Failure, Result, TailCall, callback, kernel, parameters, window};
+use crate::thread::Bell;
+use crate::{channel, disk};
+
+const IO_APIC: usize = 0xfec0_0000;
+const PINS: u32 = 24;
+/// Masked, with no vector: nobody has claimed the pin.
+const UNUSED: u32 = 1 << 16;
+/// The vector and the mask bit of a redirection entry.
+const OWNER_BITS: u32 = UNUSED | 0xff;
+
+static HEARD_FROM_HOST: AtomicBool = AtomicBool::new(false);
+
+pub fn hook() -> &'static AtomicUsize {
+    // SAFETY: the backend found this pointer variable in the kernel's handler.
+    unsafe { AtomicUsize::from_ptr(parameters().hook as *mut usize) }
+}
+
+pub fn current_order() -> u32 {
+    window().control.order.load(SeqCst)
+}
+
+/// How long to sleep for an order: until an interrupt has proved the route, one may never come.
+pub fn patience() -> isize {
+    if HEARD_FROM_HOST.load(SeqCst) { Bell::FOR_EVER } else { 100 }
+}
+
+pub fn prepare_bells() {
+    channel::INBOUND.bell.prepare();
+    channel::OUTBOUND.prepare();
+    disk::STAND_IN.bell.prepare();
+}
+
+callback!(
+    fn handle() -> TailCall {
+        HEARD_FROM_HOST.store(true, SeqCst);
+        disk::raise_irq_if_due();
+        let leaving = current_order() != order::STAY;
+        if leaving || window().to_guest.has_bytes() {
+            channel::INBOUND.bell.ring();
+        }
+        if leaving || window().to_host.has_room_for_waiting_writer() {
+            channel::OUTBOUND.ring();
+        }
+        if leaving {
+            disk::STAND_IN.bell.ring();
+        }
+        TailCall::returning(0)
+    }
+);
+
+/// Our handler, in place of the boot entry.
+pub struct Hook;
+
+impl Hook {
+    pub fn install() -> Self {
+        Self::replace(handle as Callback as usize);
+        Self
+    }
+
+    /// On return no CPU is in the old handler.
+    fn replace(handler: usize) {
+        callback!(
+            fn store(handler: usize) -> TailCall {
+                hook().store(handler, SeqCst);
+                TailCall::returning(0)
+            }
+        );
+        exclusively(store, handler);
+    }
+}
+
+impl Drop for Hook {
+    fn drop(&mut self) {
+        Self::replace(0);
+    }
+}
+
+/// Runs `function` while no CPU is in an interrupt handler or holds a spinlock.
+pub fn exclusively(function: Callback, argument: usize) {
+    // SAFETY: our callbacks take that argument and do not sleep. With one CPU it is enough to
+    // keep interrupts off, and our threads run with them on.
+    unsafe {
+        if kernel::address_of(Import::StopMachine) != 0 {
+            kernel!(StopMachine, function, argument, 0);
+        } else {
+            asm!("cli", "call {}", "sti", in(reg) function, in("rdi") argument, clobber_abi("C"));
+        }
+    }
+}
+
+pub struct Route {
+    registers: *mut u32,
+    pin: AtomicU32,
+}
+
+impl Route {
+    pub fn find() -> Result<Self> {
+        callback!(
+            fn claim(route: &Route) -> TailCall {
+                // Devices get their pins from the bottom.
+                let spare = |pin: &u32| parameters().pins >> pin & 1 == 1 && route.owner(*pin) == UNUSED;
+                if let Some(pin) = (0..PINS).rev().find(spare) {
+                    // All else zero means edge-triggered, to the boot CPU.
+                    route.set_entry(pin, INTERRUPT_VECTOR);
+                    route.pin.store(pin, SeqCst);
+                }
+                TailCall::returning(0)
+            }
+        );
+        // SAFETY: maps device registers, as the kernel does for itself.
+        let registers = unsafe { kernel!(Ioremap, IO_APIC, 0x20) }.pointer()? as *mut u32;
+        let route = Self { registers, pin: AtomicU32::new(PINS) };
+        exclusively(claim, &raw const route as usize);
+        if route.pin() == PINS { Err(Failure(Import::StopMachine, EBUSY)) } else { Ok(route) }
+    }
+
+    pub fn pin(&self) -> u32 {
+        self.pin.load(SeqCst)
+    }
+
+    fn owner(&self, pin: u32) -> u32 {
+        // SAFETY: `select` gives a mapped register.
+        unsafe { self.select(0x10 + 2 * pin).read_volatile() & OWNER_BITS }
+    }
+
+    fn set_entry(&self, pin: u32, low_half: u32) {
+        // SAFETY: `select` gives a mapped register, and the pin is unused or ours.
+        unsafe {
+            self.select(0x11 + 2 * pin).write_volatile(0);
+            self.select(0x10 + 2 * pin).write_volatile(low_half);
+        }
+    }
+
+    /// The kernel shares the selector with us, so this may only run [`exclusively`].
+    fn select(&self, register: u32) -> *mut u32 {
+        // SAFETY: the selector is the first mapped register, and the data register is at 0x10.
+        unsafe {
+            self.registers.write_volatile(register);
+            self.registers.byte_add(0x10)
+        }
+    }
+}
+
+impl Drop for Route {
+    fn drop(&mut self) {
+        callback!(
+            fn release(route: &Route) -> TailCall {
+                if route.pin() < PINS && route.owner(route.pin()) == INTERRUPT_VECTOR {
+                    route.set_entry(route.pin(), UNUSED);
+                }
+                TailCall::returning(0)
+            }
+        );
+        exclusively(release, &raw const *self as usize);
+        // SAFETY: we mapped it, and are done with it.
+        unsafe { kernel!(Iounmap, self.registers) };
+    }
+}
