@@ -8,13 +8,16 @@ export interface Host {
   readonly address: string;
 }
 
-/** Reads the `grapnel.host` setting. The CLI checks the parts of an ssh address. */
-export function parseHost(setting: string): Host {
-  const address = setting.trim() || DEFAULT_SOCKET;
+/**
+ * Reads the `grapnel.host` setting. Empty, it means what the CLI would use. The CLI also checks
+ * the parts of an ssh address.
+ */
+export function parseHost(setting: string, { GRAPNEL_HOST = "" } = process.env): Host {
+  const address = setting.trim() || GRAPNEL_HOST || DEFAULT_SOCKET;
   if (address.startsWith("ssh://")) return { kind: "ssh", address };
   if (isAbsolute(address)) return { kind: "socket", address };
   throw new Error(
-    `The setting grapnel.host is "${address}". ` +
-      "Leave it empty, or give a socket's absolute path or ssh://[user@]host[:port].",
+    `"${address}" is not a host. ` +
+      "Set grapnel.host to a socket's absolute path or ssh://[user@]host[:port].",
   );
 }

@@ -2,7 +2,7 @@ import * as vscode from "vscode";
 import type { Process, Vm } from "./generated/grapnel_pb";
 import { plain } from "./text";
 import { icon } from "./tree";
-import { findVm, summary } from "./vms";
+import { findVm, hardware } from "./vms";
 
 /** The VM that `wanted` names or, without that, the one that the user picks. */
 export async function chooseVm(vms: readonly Vm[], wanted?: string): Promise<Vm> {
@@ -10,28 +10,28 @@ export async function chooseVm(vms: readonly Vm[], wanted?: string): Promise<Vm>
   if (vms.length === 0) throw new Error("No VMs are running on this host.");
   return pick("Select a VM", vms, (vm) => ({
     label: plain(vm.name),
-    description: plain(summary(vm)),
+    description: plain(`pid ${vm.pid} · ${hardware(vm)}`),
     iconPath: icon(vm),
   }));
 }
 
 export function pickProcess(processes: readonly Process[]): Promise<Process> {
   return pick("Select the process to debug", processes, (process) => ({
-    label: plain(process.name),
+    label: plain(process.command.join(" ") || process.name),
     description: `pid ${process.pid}${process.function ? " · function" : ""}`,
-    detail: plain(process.command.join(" ")),
   }));
 }
 
+/** Keep the guest's words to labels: hovers render descriptions and details as Markdown. */
 async function pick<T>(
   placeHolder: string,
   values: readonly T[],
   describe: (value: T) => vscode.QuickPickItem,
 ): Promise<T> {
   const items = values.map((value) => ({ ...describe(value), value }));
-  const options = { placeHolder, matchOnDescription: true, matchOnDetail: true };
   // A picker can follow a slow attach, and a stray click should not throw that wait away.
-  const picked = await vscode.window.showQuickPick(items, { ...options, ignoreFocusOut: true });
+  const options = { placeHolder, matchOnDescription: true, ignoreFocusOut: true };
+  const picked = await vscode.window.showQuickPick(items, options);
   if (!picked) throw new vscode.CancellationError();
   return picked.value;
 }

@@ -2,8 +2,10 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { parseHost } from "../../extension/host";
 
-test("an empty setting means the default socket", () => {
-  assert.deepEqual(parseHost(" "), { kind: "socket", address: "/run/grapnel/grapnel.sock" });
+test("an empty setting means $GRAPNEL_HOST, or else the default socket", () => {
+  assert.equal(parseHost(" ", {}).address, "/run/grapnel/grapnel.sock");
+  assert.equal(parseHost("", { GRAPNEL_HOST: "/lab.sock" }).address, "/lab.sock");
+  assert.equal(parseHost("/mine.sock", { GRAPNEL_HOST: "/lab.sock" }).address, "/mine.sock");
 });
 
 test("a host is a socket's path or an ssh address", () => {
