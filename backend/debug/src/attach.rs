@@ -48,9 +48,7 @@ pub async fn attach(
     let processes = guest.processes().await?;
     let process = target::choose(&processes, pid, arguments.process.as_deref())?;
 
-    let folders = arguments
-        .workspace_folders
-        .unwrap_or_else(|| vec![".".into()]);
+    let folders = arguments.workspace_folders.unwrap_or_else(|| vec![".".into()]);
     let source_map = arguments.source_map.unwrap_or_default();
     let program = process.name.clone();
     let sources = spawn_blocking(move || Sources::new(&folders, source_map, program));
@@ -77,8 +75,5 @@ fn parse_pid(pid: &Value) -> Result<Option<u32>> {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
-    text.parse()
-        .ok()
-        .map(Some)
-        .with_context(|| format!("\"pid\" must be a process id, not {pid}"))
+    text.parse().ok().map(Some).with_context(|| format!("\"pid\" must be a process id, not {pid}"))
 }

@@ -37,12 +37,7 @@ pub struct Client<W> {
 
 impl<W: AsyncWrite + Unpin> Client<W> {
     pub fn new(input: impl AsyncRead + Unpin + Send + 'static, output: W) -> Self {
-        Self {
-            messages: framing::messages(input),
-            backlog: VecDeque::new(),
-            output,
-            seq: 0,
-        }
+        Self { messages: framing::messages(input), backlog: VecDeque::new(), output, seq: 0 }
     }
 
     /// The next request, or `None` at the end of input. Cancel-safe.
@@ -66,9 +61,7 @@ impl<W: AsyncWrite + Unpin> Client<W> {
     async fn receive(&mut self) -> Result<Option<Request>> {
         let message = self.messages.recv().await;
         let request = message.map(|message| anyhow::Ok(serde_json::from_value(message?)?));
-        request
-            .transpose()
-            .context("the client sent something that is no DAP request")
+        request.transpose().context("the client sent something that is no DAP request")
     }
 
     pub async fn respond(&mut self, request: &Request, outcome: Outcome) -> Result<()> {
@@ -87,15 +80,13 @@ impl<W: AsyncWrite + Unpin> Client<W> {
     }
 
     pub async fn event(&mut self, event: &str, body: Value) -> Result<()> {
-        self.send(json!({ "type": "event", "event": event, "body": body }))
-            .await
+        self.send(json!({ "type": "event", "event": event, "body": body })).await
     }
 
     /// Shows a line in the debug console.
     pub async fn say(&mut self, line: &str) -> Result<()> {
         let output = format!("{}\n", untrusted::message(line));
-        self.event("output", json!({ "category": "console", "output": output }))
-            .await
+        self.event("output", json!({ "category": "console", "output": output })).await
     }
 
     async fn send(&mut self, mut message: Value) -> Result<()> {

@@ -36,11 +36,7 @@ impl Debugger {
             }
             output.shutdown().await
         });
-        Self {
-            messages: framing::messages(input),
-            requests,
-            seq: 0,
-        }
+        Self { messages: framing::messages(input), requests, seq: 0 }
     }
 
     /// Returns the number that the response will carry.
@@ -58,16 +54,14 @@ impl Debugger {
     /// Fails when the debugger has gone. Cancel-safe.
     pub async fn receive(&mut self) -> Result<Message> {
         loop {
-            let message = self.messages.recv().await.context(
-                "the debugger ended unexpectedly; the guest may be out of memory, or the VM gone",
-            )?;
+            let message =
+                self.messages.recv().await.context(
+                    "the debugger ended unexpectedly; the guest may be out of memory, or the VM gone",
+                )?;
             let mut message = message.context("the debugger broke the protocol")?;
             let body = message["body"].take();
             if let Some(event) = message["event"].as_str() {
-                return Ok(Message::Event {
-                    event: event.to_owned(),
-                    body,
-                });
+                return Ok(Message::Event { event: event.to_owned(), body });
             }
             if let Some(request) = message["request_seq"].as_u64() {
                 let outcome = match message["success"].as_bool() {
@@ -81,15 +75,9 @@ impl Debugger {
 
     /// Ends the debugger's input, at which it detaches, and waits until it has exited.
     pub async fn detach(self) -> Result<()> {
-        let Self {
-            mut messages,
-            requests,
-            ..
-        } = self;
+        let Self { mut messages, requests, .. } = self;
         drop(requests);
         let exit = async { while messages.recv().await.is_some() {} };
-        timeout(EXIT_LIMIT, exit)
-            .await
-            .context("the debugger did not detach in time")
+        timeout(EXIT_LIMIT, exit).await.context("the debugger did not detach in time")
     }
 }

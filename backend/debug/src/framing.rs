@@ -47,15 +47,9 @@ async fn read(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Value>> 
         }
     }
     let length = length.context("a header has no valid Content-Length")?;
-    ensure!(
-        length <= MAX_BODY_BYTES,
-        "a message of {length} bytes is too long"
-    );
+    ensure!(length <= MAX_BODY_BYTES, "a message of {length} bytes is too long");
     let mut body = vec![0; length];
-    input
-        .read_exact(&mut body)
-        .await
-        .context("a message is cut off")?;
+    input.read_exact(&mut body).await.context("a message is cut off")?;
     let message: Value = serde_json::from_slice(&body).context("a message is not JSON")?;
     ensure!(message.is_object(), "a message is not a JSON object");
     Ok(Some(message))

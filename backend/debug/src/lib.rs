@@ -43,11 +43,7 @@ pub trait Guest {
 
     /// Runs `command` in the overlay, and returns its stdin and stdout. Shutting the stream down
     /// is end of input; the stream ends when the command has exited.
-    fn start_debugger(
-        &self,
-        command: &[&str],
-        debuggee: u32,
-    ) -> impl Future<Output = Result<DuplexStream>>;
+    fn start_debugger(&self, command: &[&str], debuggee: u32) -> impl Future<Output = Result<DuplexStream>>;
 }
 
 /// Serves one debug session to the client on `input` and `output`. However the session ends, the
@@ -64,10 +60,7 @@ pub async fn bridge(
     match end {
         Ok(None) => detached,
         Ok(Some(stop)) => {
-            let outcome = detached
-                .as_ref()
-                .map(|()| Value::Null)
-                .map_err(|error| format!("{error:#}"));
+            let outcome = detached.as_ref().map(|()| Value::Null).map_err(|error| format!("{error:#}"));
             client.respond(&stop, outcome).await?;
             if stop.command == "terminate" {
                 farewell(&mut client).await?;
@@ -118,9 +111,7 @@ async fn serve(
                     (failed, _) => {
                         // Why the attach failed says more than a debugger that hangs on.
                         let _ = detach(slot).await;
-                        failed
-                            .map(|_| Value::Null)
-                            .map_err(|error| format!("{error:#}"))
+                        failed.map(|_| Value::Null).map_err(|error| format!("{error:#}"))
                     }
                 }
             }

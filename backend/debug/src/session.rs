@@ -22,12 +22,7 @@ pub struct Session<'a, W> {
 
 impl<'a, W: AsyncWrite + Unpin> Session<'a, W> {
     pub fn new(client: &'a mut Client<W>, debugger: &'a mut Debugger, sources: Sources) -> Self {
-        Self {
-            client,
-            debugger,
-            sources,
-            pending: HashMap::new(),
-        }
+        Self { client, debugger, sources, pending: HashMap::new() }
     }
 
     /// Starts with the events from `early`. Returns the client's Stop request, unanswered, or
@@ -36,10 +31,7 @@ impl<'a, W: AsyncWrite + Unpin> Session<'a, W> {
         let end = self.relay(early).await;
         for request in self.pending.values() {
             // The client may be the side that has gone.
-            let _ = self
-                .client
-                .respond(request, Err("cancelled".to_owned()))
-                .await;
+            let _ = self.client.respond(request, Err("cancelled".to_owned())).await;
         }
         end
     }

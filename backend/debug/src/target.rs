@@ -7,24 +7,15 @@ use crate::Process;
 const MAX_LISTED: usize = 20;
 
 /// The process with `pid`, else the one called `name`, else the VM's function.
-pub fn choose<'a>(
-    processes: &'a [Process],
-    pid: Option<u32>,
-    name: Option<&str>,
-) -> Result<&'a Process> {
+pub fn choose<'a>(processes: &'a [Process], pid: Option<u32>, name: Option<&str>) -> Result<&'a Process> {
     let (mut fitting, wanted): (Vec<_>, _) = match (pid, name) {
-        (Some(pid), _) => (
-            processes.iter().filter(|p| p.pid == pid).collect(),
-            format!("has pid {pid}"),
-        ),
-        (None, Some(name)) => (
-            processes.iter().filter(|p| is_called(p, name)).collect(),
-            format!("is called {name:?}"),
-        ),
-        (None, None) => (
-            processes.iter().filter(|p| p.function).collect(),
-            "looks like the function".to_owned(),
-        ),
+        (Some(pid), _) => (processes.iter().filter(|p| p.pid == pid).collect(), format!("has pid {pid}")),
+        (None, Some(name)) => {
+            (processes.iter().filter(|p| is_called(p, name)).collect(), format!("is called {name:?}"))
+        }
+        (None, None) => {
+            (processes.iter().filter(|p| p.function).collect(), "looks like the function".to_owned())
+        }
     };
     // A function often shares its name with the launcher that forked it.
     if fitting.iter().any(|process| process.function) {
@@ -34,27 +25,15 @@ pub fn choose<'a>(
         [process] => Ok(process),
         [] => bail!(
             "no process in the guest {wanted}. Set \"pid\" or \"process\" to one of: {}",
-            list(
-                processes
-                    .iter()
-                    .filter(|process| !process.command.is_empty())
-                    .collect()
-            )
+            list(processes.iter().filter(|process| !process.command.is_empty()).collect())
         ),
-        _ => bail!(
-            "more than one process {wanted}. Set \"pid\" to one of: {}",
-            list(fitting)
-        ),
+        _ => bail!("more than one process {wanted}. Set \"pid\" to one of: {}", list(fitting)),
     }
 }
 
 /// The kernel cuts a name at 15 bytes, so the program's own name counts too.
 fn is_called(process: &Process, name: &str) -> bool {
-    let mut paths = process
-        .command
-        .first()
-        .into_iter()
-        .chain([&process.executable]);
+    let mut paths = process.command.first().into_iter().chain([&process.executable]);
     process.name == name || paths.any(|path| path == name || path.rsplit('/').next() == Some(name))
 }
 
@@ -74,22 +53,12 @@ mod tests {
 
     fn process(pid: u32, name: &str, function: bool) -> Process {
         let executable = format!("/bin/{name}-in-full");
-        Process {
-            pid,
-            name: name.into(),
-            command: vec![name.into()],
-            executable,
-            function,
-        }
+        Process { pid, name: name.into(), command: vec![name.into()], executable, function }
     }
 
     #[test]
     fn chooses_by_pid_then_name_then_mark() {
-        let all = [
-            process(1, "init", false),
-            process(6, "cart", false),
-            process(7, "cart", true),
-        ];
+        let all = [process(1, "init", false), process(6, "cart", false), process(7, "cart", true)];
         let pid = |pid, name| choose(&all, pid, name).unwrap().pid;
         assert_eq!(pid(None, None), 7);
         assert_eq!(pid(None, Some("cart")), 7);
@@ -99,11 +68,7 @@ mod tests {
 
     #[test]
     fn an_error_lists_the_candidates() {
-        let all = [
-            process(1, "init", false),
-            process(6, "a", true),
-            process(7, "b", true),
-        ];
+        let all = [process(1, "init", false), process(6, "a", true), process(7, "b", true)];
         let error = |pid, name| choose(&all, pid, name).unwrap_err().to_string();
         assert_eq!(
             error(None, None),

@@ -9,10 +9,7 @@ const MAX_MESSAGE_CHARS: usize = 4000;
 /// Editors show some messages as notifications, where a Markdown link can run a command.
 pub fn message(text: &str) -> String {
     let printable = text.chars().filter(|&c| c == '\n' || !c.is_control());
-    printable
-        .take(MAX_MESSAGE_CHARS)
-        .collect::<String>()
-        .replace("](", "] (")
+    printable.take(MAX_MESSAGE_CHARS).collect::<String>().replace("](", "] (")
 }
 
 /// Replaces each source in `body` by its local file, and removes those that have none.

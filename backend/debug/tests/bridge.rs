@@ -6,22 +6,14 @@ use anyhow::{Context, Result};
 use grapnel_debug::{Guest, Process, bridge};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::io::{
-    AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, split,
-};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, split};
 
 struct FakeGuest(Cell<Option<DuplexStream>>);
 
 impl Guest for FakeGuest {
     async fn processes(&self) -> Result<Vec<Process>> {
         let (name, executable) = ("cart".to_owned(), "/cart".to_owned());
-        Ok(vec![Process {
-            pid: 7,
-            command: vec![name.clone()],
-            name,
-            executable,
-            function: true,
-        }])
+        Ok(vec![Process { pid: 7, command: vec![name.clone()], name, executable, function: true }])
     }
 
     async fn start_debugger(&self, _: &[&str], _: u32) -> Result<DuplexStream> {
@@ -39,20 +31,15 @@ impl Peer {
     }
 
     async fn request(&mut self, command: &str, arguments: Value) {
-        self.send(
-            json!({ "seq": 1, "type": "request", "command": command, "arguments": arguments }),
-        )
-        .await;
+        self.send(json!({ "seq": 1, "type": "request", "command": command, "arguments": arguments })).await;
     }
 
     async fn event(&mut self, event: &str, body: Value) {
-        self.send(json!({ "type": "event", "event": event, "body": body }))
-            .await;
+        self.send(json!({ "type": "event", "event": event, "body": body })).await;
     }
 
     async fn answer(&mut self, request: &Value, body: Value) {
-        self.send(json!({ "request_seq": request["seq"], "success": true, "body": body }))
-            .await;
+        self.send(json!({ "request_seq": request["seq"], "success": true, "body": body })).await;
     }
 
     /// `Null` at the end of the stream.
@@ -83,26 +70,16 @@ async fn play(script: impl AsyncFnOnce(Peer, Peer)) -> Result<()> {
     let ((client, stdio), (gdb, stream)) = (duplex(1 << 20), duplex(1 << 20));
     let (input, output) = split(stdio);
     let script = script(Peer(BufReader::new(client)), Peer(BufReader::new(gdb)));
-    tokio::join!(
-        bridge(input, output, FakeGuest(Some(stream).into())),
-        script
-    )
-    .0
+    tokio::join!(bridge(input, output, FakeGuest(Some(stream).into())), script).0
 }
 
 /// Attaches to a program built from `/build/main.c`, and returns the workspace that has that file.
 async fn attach(client: &mut Peer, gdb: &mut Peer) -> TempDir {
     let workspace = TempDir::new().unwrap();
     std::fs::write(workspace.path().join("main.c"), "").unwrap();
-    client
-        .request("attach", json!({ "workspaceFolders": [workspace.path()] }))
-        .await;
+    client.request("attach", json!({ "workspaceFolders": [workspace.path()] })).await;
     let attach = gdb.until("command", "grapnel/attach").await;
-    gdb.event(
-        "grapnel/sources",
-        json!({ "paths": ["/build/main.c", "/etc/passwd"] }),
-    )
-    .await;
+    gdb.event("grapnel/sources", json!({ "paths": ["/build/main.c", "/etc/passwd"] })).await;
     gdb.answer(&attach, Value::Null).await;
     client.until("event", "initialized").await;
     workspace
@@ -112,30 +89,20 @@ async fn attach(client: &mut Peer, gdb: &mut Peer) -> TempDir {
 async fn the_guest_cannot_command_the_editor() {
     let end = play(async |mut client, mut gdb| {
         let _workspace = attach(&mut client, &mut gdb).await;
-        gdb.request("runInTerminal", json!({ "args": ["true"] }))
-            .await;
+        gdb.request("runInTerminal", json!({ "args": ["true"] })).await;
         gdb.request("startDebugging", json!({})).await;
         gdb.answer(&json!({ "seq": 999 }), json!({})).await;
-        gdb.event(
-            "output",
-            json!({ "category": "important", "output": "click" }),
-        )
-        .await;
-        gdb.event("module", json!({ "module": { "path": "/etc/passwd" } }))
-            .await;
+        gdb.event("output", json!({ "category": "important", "output": "click" })).await;
+        gdb.event("module", json!({ "module": { "path": "/etc/passwd" } })).await;
         gdb.event("breakpoint", json!({ "reason": "new" })).await;
         gdb.event("stopped", json!(["not", "an", "object"])).await;
         gdb.event("terminated", json!({ "restart": true })).await;
         let first = client.next().await;
-        assert_eq!(
-            (&first["event"], &first["body"]),
-            (&json!("terminated"), &json!({}))
-        );
+        assert_eq!((&first["event"], &first["body"]), (&json!("terminated"), &json!({})));
 
         client.request("next", json!({})).await;
         let (seq, link) = (gdb.next().await["seq"].take(), "[a](command:b)");
-        gdb.send(json!({ "request_seq": seq, "message": link, "body": { "error": {} } }))
-            .await;
+        gdb.send(json!({ "request_seq": seq, "message": link, "body": { "error": {} } })).await;
         let response = client.next().await;
         assert_eq!(response["message"], "[a] (command:b)");
         assert_eq!(response["body"], Value::Null);
@@ -173,9 +140,7 @@ async fn stop_is_only_an_end_of_input_to_the_debugger() {
             let _workspace = attach(&mut client, &mut gdb).await;
             client.request("restart", json!({})).await;
             assert_eq!(client.next().await["success"], false);
-            client
-                .request(command, json!({ "terminateDebuggee": true }))
-                .await;
+            client.request(command, json!({ "terminateDebuggee": true })).await;
             assert_eq!(gdb.next().await, Value::Null);
             drop(gdb);
             assert_eq!(client.next().await["success"], true);
@@ -190,9 +155,7 @@ async fn stop_is_only_an_end_of_input_to_the_debugger() {
 #[tokio::test]
 async fn stop_cancels_an_attach_that_hangs() {
     let end = play(async |mut client, mut gdb| {
-        client
-            .request("attach", json!({ "pid": "7", "workspaceFolders": [] }))
-            .await;
+        client.request("attach", json!({ "pid": "7", "workspaceFolders": [] })).await;
         gdb.until("command", "grapnel/attach").await;
         client.request("disconnect", json!({})).await;
         assert_eq!(client.next().await["message"], "cancelled");
@@ -207,10 +170,7 @@ async fn stop_cancels_an_attach_that_hangs() {
 async fn an_oversized_message_ends_the_session_with_its_cause() {
     let end = play(async |mut client, mut gdb| {
         let _workspace = attach(&mut client, &mut gdb).await;
-        gdb.0
-            .write_all(b"Content-Length: 9999999999\r\n\r\n")
-            .await
-            .unwrap();
+        gdb.0.write_all(b"Content-Length: 9999999999\r\n\r\n").await.unwrap();
         let said = client.next().await["body"]["output"].to_string();
         assert!(said.contains("9999999999 bytes is too long"), "{said}");
         assert_eq!(client.next().await["event"], "terminated");

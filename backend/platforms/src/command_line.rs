@@ -7,9 +7,7 @@ pub struct CommandLine(Vec<String>);
 impl CommandLine {
     pub fn of(pid: u32) -> io::Result<Self> {
         let bytes = fs::read(format!("/proc/{pid}/cmdline"))?;
-        Ok(String::from_utf8_lossy(&bytes)
-            .split_terminator('\0')
-            .collect())
+        Ok(String::from_utf8_lossy(&bytes).split_terminator('\0').collect())
     }
 
     pub fn program(&self) -> &str {
@@ -38,8 +36,5 @@ impl<'a> FromIterator<&'a str> for CommandLine {
 pub fn fields(value: &str) -> Vec<String> {
     // No argument can hold a NUL.
     let value = value.replace(",,", "\0");
-    value
-        .split(',')
-        .map(|field| field.replace('\0', ","))
-        .collect()
+    value.split(',').map(|field| field.replace('\0', ",")).collect()
 }

@@ -29,14 +29,8 @@ struct Failure {
 impl ConsoleLog {
     /// Finds the files that the hypervisor `pid` writes its output to. With none, the log is empty.
     pub fn find(pid: u32) -> Self {
-        let files = log_files::open(pid)
-            .into_iter()
-            .map(LogFile::from_tail)
-            .collect();
-        Self {
-            files,
-            failure: None,
-        }
+        let files = log_files::open(pid).into_iter().map(LogFile::from_tail).collect();
+        Self { files, failure: None }
     }
 
     /// Reads what is new, up to a bound.
@@ -98,9 +92,7 @@ impl LogFile {
             whole = &bytes[end.unwrap_or(bytes.len())..];
         }
         let mut newest = None;
-        self.lines.feed(whole, |line| {
-            newest = self.recogniser.failure(line).or(newest.take())
-        });
+        self.lines.feed(whole, |line| newest = self.recogniser.failure(line).or(newest.take()));
         Ok(newest.map(|message| Failure { message, time }))
     }
 }

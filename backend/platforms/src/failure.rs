@@ -25,13 +25,7 @@ const FAILURES: [&str; 6] = [
 ];
 
 /// How the headline of a failure begins.
-const HEADLINES: [&str; 5] = [
-    "panic: ",
-    "fatal error: ",
-    "error: ",
-    "Exception in thread ",
-    "Uncaught ",
-];
+const HEADLINES: [&str; 5] = ["panic: ", "fatal error: ", "error: ", "Exception in thread ", "Uncaught "];
 
 const BAD_LEVELS: [&str; 4] = ["ERROR", "FATAL", "CRITICAL", "PANIC"];
 const GOOD_LEVELS: [&str; 6] = ["TRACE", "DEBUG", "INFO", "NOTICE", "WARN", "WARNING"];
@@ -65,10 +59,7 @@ impl Recogniser {
 fn kernel_message(line: &str) -> Option<&str> {
     let (time, message) = line.strip_prefix('[')?.split_once(']')?;
     let (seconds, micros) = time.trim_start().split_once('.')?;
-    let numeric = seconds
-        .bytes()
-        .chain(micros.bytes())
-        .all(|byte| byte.is_ascii_digit());
+    let numeric = seconds.bytes().chain(micros.bytes()).all(|byte| byte.is_ascii_digit());
     (numeric && micros.len() == 6).then_some(message)
 }
 
@@ -117,9 +108,7 @@ mod tests {
 
     fn last_failure(text: &str) -> Option<String> {
         let mut recogniser = Recogniser::default();
-        text.lines()
-            .filter_map(|line| recogniser.failure(line))
-            .last()
+        text.lines().filter_map(|line| recogniser.failure(line)).last()
     }
 
     #[test]
@@ -159,11 +148,7 @@ mod tests {
             "    raise KeyError(name)",
         ] {
             assert_eq!(last_failure(line), None, "{line}");
-            assert_eq!(
-                last_failure(&format!("[    0.123456] {line}")),
-                None,
-                "{line}"
-            );
+            assert_eq!(last_failure(&format!("[    0.123456] {line}")), None, "{line}");
         }
     }
 
@@ -179,10 +164,7 @@ mod tests {
 
     #[test]
     fn a_message_is_short_and_has_no_kernel_timestamp() {
-        let line = format!(
-            "[   12.345678] Kernel panic - not syncing: {}",
-            "é".repeat(999)
-        );
+        let line = format!("[   12.345678] Kernel panic - not syncing: {}", "é".repeat(999));
         let message = last_failure(&line).unwrap();
         assert!(message.starts_with("Kernel panic"));
         assert_eq!(message.chars().count(), MAX_MESSAGE_CHARS);

@@ -46,14 +46,10 @@ fn hypervisor(programs: &[&str]) -> String {
         printable(word).to_lowercase()
     });
     let known = words.clone().find_map(|word| {
-        let (_, name) = HYPERVISORS
-            .iter()
-            .find(|(start, _)| word.starts_with(start))?;
+        let (_, name) = HYPERVISORS.iter().find(|(start, _)| word.starts_with(start))?;
         Some((*name).to_owned())
     });
-    known
-        .or_else(|| words.find(|word| !word.is_empty()))
-        .unwrap_or_else(|| "unknown".to_owned())
+    known.or_else(|| words.find(|word| !word.is_empty())).unwrap_or_else(|| "unknown".to_owned())
 }
 
 fn name(hypervisor: &str, command: &CommandLine) -> Option<String> {
@@ -72,10 +68,7 @@ fn name(hypervisor: &str, command: &CommandLine) -> Option<String> {
 
 /// Any user can start a VM, and its name ends up on other users' terminals.
 fn printable(text: &str) -> String {
-    text.chars()
-        .filter(|c| !c.is_control())
-        .take(MAX_NAME_CHARS)
-        .collect()
+    text.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARS).collect()
 }
 
 #[cfg(test)]
@@ -89,11 +82,7 @@ mod tests {
             ("firecracker --id=cart", "firecracker", Some("cart")),
             ("firecracker --no-api", "firecracker", None),
             ("qemu-system-x86_64 -name cart", "qemu", Some("cart")),
-            (
-                "qemu-kvm -name guest=a,,b,debug-threads=on",
-                "qemu",
-                Some("a,b"),
-            ),
+            ("qemu-kvm -name guest=a,,b,debug-threads=on", "qemu", Some("a,b")),
             ("kvm --name cart,process=x", "qemu", Some("cart")),
             ("qemu-system-x86_64 -name debug-threads=on", "qemu", None),
             ("qemu-system-x86_64 -name", "qemu", None),
@@ -105,11 +94,7 @@ mod tests {
             let command: CommandLine = line.split(' ').collect();
             let hypervisor = hypervisor(&["", command.program()]);
             assert_eq!(hypervisor, expected_hypervisor, "{line}");
-            assert_eq!(
-                name(&hypervisor, &command).as_deref(),
-                expected_name,
-                "{line}"
-            );
+            assert_eq!(name(&hypervisor, &command).as_deref(), expected_name, "{line}");
         }
     }
 
@@ -122,9 +107,6 @@ mod tests {
 
     #[test]
     fn a_missing_process_is_an_error() {
-        assert_eq!(
-            identify(u32::MAX).unwrap_err().kind(),
-            io::ErrorKind::NotFound
-        );
+        assert_eq!(identify(u32::MAX).unwrap_err().kind(), io::ErrorKind::NotFound);
     }
 }

@@ -36,9 +36,7 @@ pub fn open(pid: u32) -> Vec<File> {
 }
 
 fn descriptors(pid: u32) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd"))
-        .into_iter()
-        .flatten();
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
@@ -50,11 +48,7 @@ fn access_mode(pid: u32, fd: u32) -> Option<i32> {
 
 /// Merely opening a pipe or a tty can disturb its owner, so look first, through `O_PATH`.
 fn open_regular(link: &str) -> Option<(File, (u64, u64))> {
-    let path = File::options()
-        .read(true)
-        .custom_flags(libc::O_PATH)
-        .open(link)
-        .ok()?;
+    let path = File::options().read(true).custom_flags(libc::O_PATH).open(link).ok()?;
     let metadata = path.metadata().ok().filter(fs::Metadata::is_file)?;
     let file = File::open(format!("/proc/self/fd/{}", path.as_raw_fd())).ok()?;
     Some((file, (metadata.dev(), metadata.ino())))
@@ -64,10 +58,7 @@ fn open_regular(link: &str) -> Option<(File, (u64, u64))> {
 /// since those may be relative, symbolic links, or inside a chroot.
 fn named_paths(command: &CommandLine) -> Vec<PathBuf> {
     let mut paths: Vec<String> = Vec::new();
-    for value in ["serial", "console", "chardev"]
-        .iter()
-        .flat_map(|option| command.values(option))
-    {
+    for value in ["serial", "console", "chardev"].iter().flat_map(|option| command.values(option)) {
         if let Some(path) = value.strip_prefix("file:") {
             paths.push(path.to_owned());
             continue;
@@ -75,15 +66,11 @@ fn named_paths(command: &CommandLine) -> Vec<PathBuf> {
         let fields = fields(value);
         let is_file = |field: &String| matches!(&**field, "file" | "type=file" | "backend=file");
         let to_file = fields.iter().any(is_file);
-        paths.extend(
-            fields
-                .iter()
-                .filter_map(|field| match field.split_once('=')? {
-                    ("file" | "logfile", path) => Some(path.to_owned()),
-                    ("path", path) if to_file => Some(path.to_owned()),
-                    _ => None,
-                }),
-        );
+        paths.extend(fields.iter().filter_map(|field| match field.split_once('=')? {
+            ("file" | "logfile", path) => Some(path.to_owned()),
+            ("path", path) if to_file => Some(path.to_owned()),
+            _ => None,
+        }));
     }
     let file_name = |path: &String| Path::new(path).file_name().map(PathBuf::from);
     paths.iter().filter_map(file_name).collect()
@@ -100,9 +87,6 @@ mod tests {
             --serial file=e --serial type=file,path=f -serial stdio -serial file:"
             .split(' ')
             .collect();
-        assert_eq!(
-            named_paths(&command),
-            ["a", "e", "f", "b", "c,d"].map(PathBuf::from)
-        );
+        assert_eq!(named_paths(&command), ["a", "e", "f", "b", "c,d"].map(PathBuf::from));
     }
 }

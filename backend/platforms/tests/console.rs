@@ -36,10 +36,7 @@ impl Hypervisor {
     }
 
     fn append(&self, name: &str, text: &str) -> File {
-        let mut file = File::options()
-            .append(true)
-            .open(self.directory.path().join(name))
-            .unwrap();
+        let mut file = File::options().append(true).open(self.directory.path().join(name)).unwrap();
         file.write_all(text.as_bytes()).unwrap();
         file
     }
@@ -86,22 +83,14 @@ fn leaves_a_pipe_to_its_reader() {
     let mut vm = Hypervisor::start("echo ERROR piped", &[]);
     assert_eq!(poll(&mut vm.log()), None);
     let mut line = [0; 12];
-    vm.shell
-        .stdout
-        .as_mut()
-        .unwrap()
-        .read_exact(&mut line)
-        .unwrap();
+    vm.shell.stdout.as_mut().unwrap().read_exact(&mut line).unwrap();
     assert_eq!(&line, b"ERROR piped\n");
 }
 
 #[test]
 fn starts_from_the_tail_and_bounds_each_poll() {
     let vm = Hypervisor::start("exec >>out", &[]);
-    vm.append(
-        "out",
-        &format!("ERROR old\nINFO {}\n", "ERROR ".repeat(20_000)),
-    );
+    vm.append("out", &format!("ERROR old\nINFO {}\n", "ERROR ".repeat(20_000)));
     let mut log = vm.log();
     assert_eq!(poll(&mut log), None);
     vm.append("out", &format!("{}\nERROR new\n", "x".repeat(3 << 19)));
@@ -114,7 +103,6 @@ fn an_old_failure_has_aged_out() {
     let vm = Hypervisor::start("exec >>out", &[]);
     let file = vm.append("out", "ERROR once\n");
     assert_eq!(poll(&mut vm.log()), Some("ERROR once"));
-    file.set_modified(SystemTime::now() - Duration::from_secs(3600))
-        .unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
     assert_eq!(poll(&mut vm.log()), None);
 }

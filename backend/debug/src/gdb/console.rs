@@ -7,8 +7,8 @@
 const ALONE: [&str; 5] = ["backtrace", "bt", "disassemble", "help", "where"];
 
 const WITH_ARGUMENT: [&str; 15] = [
-    "awatch", "call", "delete", "handle", "info", "output", "p", "print", "ptype", "rwatch", "set",
-    "show", "thread", "watch", "whatis",
+    "awatch", "call", "delete", "handle", "info", "output", "p", "print", "ptype", "rwatch", "set", "show",
+    "thread", "watch", "whatis",
 ];
 
 /// Commands that take a format, as in `x/4g`.
@@ -40,28 +40,10 @@ mod tests {
 
     #[test]
     fn commands_and_expressions() {
-        for line in [
-            "bt",
-            " bt full",
-            "info threads",
-            "p *list",
-            "p/x 7",
-            "x/4g $sp",
-            "p $",
-        ] {
+        for line in ["bt", " bt full", "info threads", "p *list", "p/x 7", "x/4g $sp", "p $"] {
             assert!(is_command(line), "{line}");
         }
-        for line in [
-            "k",
-            "kill",
-            "run",
-            "continue",
-            "p",
-            "p * 2",
-            "p->next",
-            "x + 1",
-            "p 1\nkill",
-        ] {
+        for line in ["k", "kill", "run", "continue", "p", "p * 2", "p->next", "x + 1", "p 1\nkill"] {
             assert!(!is_command(line), "{line}");
         }
     }

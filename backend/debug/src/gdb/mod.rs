@@ -73,10 +73,7 @@ pub async fn attach(gdb: &mut Debugger, client: &Value, pid: u32) -> Result<Vec<
     // A JSON string is a Python string too.
     let scripts = scripts.map(|script| format!("python exec({}, {{}})", json!(script)));
     for commands in [SETTINGS.join("\n")].iter().chain(&scripts) {
-        gdb.send(
-            "evaluate",
-            &json!({ "context": "repl", "expression": commands }),
-        );
+        gdb.send("evaluate", &json!({ "context": "repl", "expression": commands }));
     }
     let attach = gdb.send("grapnel/attach", &json!({ "pid": pid }));
 
@@ -90,8 +87,7 @@ pub async fn attach(gdb: &mut Debugger, client: &Value, pid: u32) -> Result<Vec<
                 Err(cause) => bail!("the tools image needs gdb 16 or later, with Python: {cause}"),
             },
             Message::Event { event, body } => {
-                let matters =
-                    matches!(&*event, SOURCES_EVENT | "stopped" | "exited" | "terminated");
+                let matters = matches!(&*event, SOURCES_EVENT | "stopped" | "exited" | "terminated");
                 if matters && events.len() < MAX_EARLY_EVENTS {
                     events.push((event, body));
                 }

@@ -24,11 +24,8 @@ pub fn request(request: &Request, sources: &Sources) -> Action {
             match sources.guest(Path::new(local)) {
                 Ok(path) => arguments["source"] = json!({ "path": path }),
                 Err(cause) => {
-                    let unbound =
-                        json!({ "verified": false, "reason": "failed", "message": cause });
-                    let all: Vec<_> = items(&mut arguments, "breakpoints")
-                        .map(|_| &unbound)
-                        .collect();
+                    let unbound = json!({ "verified": false, "reason": "failed", "message": cause });
+                    let all: Vec<_> = items(&mut arguments, "breakpoints").map(|_| &unbound).collect();
                     return Action::Answer(Ok(json!({ "breakpoints": all })));
                 }
             }
@@ -45,9 +42,8 @@ pub fn request(request: &Request, sources: &Sources) -> Action {
                 _ => "watch",
             });
         }
-        "continue" | "next" | "stepIn" | "stepOut" | "pause" | "threads" | "stackTrace"
-        | "scopes" | "variables" | "setVariable" | "setExpression" | "disassemble"
-        | "readMemory" => {}
+        "continue" | "next" | "stepIn" | "stepOut" | "pause" | "threads" | "stackTrace" | "scopes"
+        | "variables" | "setVariable" | "setExpression" | "disassemble" | "readMemory" => {}
         command => return Action::Answer(Err(crate::refusal(command))),
     }
     Action::Forward(arguments)
@@ -80,19 +76,13 @@ pub fn response(command: &str, outcome: Outcome) -> Outcome {
     };
     // Clients fetch every cheap scope at each stop.
     for scope in items(&mut body, "scopes") {
-        if matches!(
-            scope["presentationHint"].as_str(),
-            Some("registers" | "globals")
-        ) {
+        if matches!(scope["presentationHint"].as_str(), Some("registers" | "globals")) {
             scope["expensive"] = true.into();
         }
     }
     // Libraries keep no names for their private functions, so say which library it is.
     for frame in items(&mut body, "stackFrames").filter(|frame| frame["name"] == "???") {
-        if let Some((_, library)) = frame["moduleId"]
-            .as_str()
-            .and_then(|id| id.rsplit_once('/'))
-        {
+        if let Some((_, library)) = frame["moduleId"].as_str().and_then(|id| id.rsplit_once('/')) {
             frame["name"] = format!("[{library}]").into();
         }
     }
@@ -133,9 +123,5 @@ pub fn event(event: &str, mut body: Value) -> Option<Value> {
 }
 
 fn items<'a>(parent: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
-    parent
-        .get_mut(key)
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
+    parent.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }

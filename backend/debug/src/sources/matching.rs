@@ -13,14 +13,8 @@ use std::path::{Path, PathBuf};
 const MAX_COMPARISONS: usize = 500_000;
 
 /// Where toolchains keep other people's code, which is full of names like `src/lib.rs`.
-const FOREIGN: [&str; 6] = [
-    "/rustc/",
-    "/rust/deps/",
-    "/registry/src/",
-    "/git/checkouts/",
-    "/usr/include/",
-    "/usr/lib/",
-];
+const FOREIGN: [&str; 6] =
+    ["/rustc/", "/rust/deps/", "/registry/src/", "/git/checkouts/", "/usr/include/", "/usr/lib/"];
 
 /// What helps to choose between directories that fit equally well.
 pub struct Hints<'a> {
@@ -41,16 +35,8 @@ pub fn pair<'a>(
     local: &'a BTreeSet<PathBuf>,
     hints: &Hints,
 ) -> HashMap<&'a Path, &'a Path> {
-    let is_foreign = |path: &Path| {
-        FOREIGN
-            .iter()
-            .any(|part| path.to_string_lossy().contains(part))
-    };
-    let guest: Vec<_> = guest
-        .iter()
-        .map(PathBuf::as_path)
-        .filter(|path| !is_foreign(path))
-        .collect();
+    let is_foreign = |path: &Path| FOREIGN.iter().any(|part| path.to_string_lossy().contains(part));
+    let guest: Vec<_> = guest.iter().map(PathBuf::as_path).filter(|path| !is_foreign(path)).collect();
     let mut family_sizes = HashMap::new();
     for path in &guest {
         *family_sizes.entry(family(path)).or_insert(0) += 1;
@@ -58,10 +44,7 @@ pub fn pair<'a>(
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
     for hypothesis in hypotheses(&guest, local) {
         if hypothesis.explains_most_of(&family_sizes) {
-            ranks
-                .entry(Reverse(hypothesis.rank(hints)))
-                .or_default()
-                .push(hypothesis);
+            ranks.entry(Reverse(hypothesis.rank(hints))).or_default().push(hypothesis);
         }
     }
 
@@ -74,19 +57,14 @@ pub fn pair<'a>(
             let mut files = hypothesis.files();
             // One file is too little to contradict what is known about the directory around it.
             let is_stray = hypothesis.pairs.len() == 1
-                && hypothesis
-                    .roots()
-                    .any(|(side, root)| root.ancestors().any(|up| roots[side].contains(up)));
+                && hypothesis.roots().any(|(side, root)| root.ancestors().any(|up| roots[side].contains(up)));
             !is_stray && files.all(|(side, file)| !claims[side].contains_key(file))
         });
         for (side, file) in equals.iter().flat_map(Hypothesis::files) {
             *claims[side].entry(file).or_insert(0) += 1;
         }
         for hypothesis in &equals {
-            if hypothesis
-                .files()
-                .all(|(side, file)| claims[side][file] == 1)
-            {
+            if hypothesis.files().all(|(side, file)| claims[side][file] == 1) {
                 paired.extend(hypothesis.pairs.iter().copied());
                 for (side, root) in hypothesis.roots() {
                     roots[side].insert(root);
@@ -100,32 +78,20 @@ pub fn pair<'a>(
 fn hypotheses<'a>(guest: &[&'a Path], local: &'a BTreeSet<PathBuf>) -> Vec<Hypothesis<'a>> {
     let mut by_name = HashMap::<_, Vec<_>>::new();
     for path in local {
-        by_name
-            .entry(path.file_name())
-            .or_default()
-            .push(path.as_path());
+        by_name.entry(path.file_name()).or_default().push(path.as_path());
     }
     let namesakes = guest.iter().flat_map(|&guest| {
-        by_name
-            .get(&guest.file_name())
-            .into_iter()
-            .flatten()
-            .map(move |&local| (guest, local))
+        by_name.get(&guest.file_name()).into_iter().flatten().map(move |&local| (guest, local))
     });
     let mut by_roots = HashMap::<_, Vec<_>>::new();
     for (guest, local) in namesakes.take(MAX_COMPARISONS) {
         let mut ancestors = guest.ancestors().zip(local.ancestors());
-        let roots =
-            ancestors.find(|(a, b)| a.file_name().is_none() || a.file_name() != b.file_name());
+        let roots = ancestors.find(|(a, b)| a.file_name().is_none() || a.file_name() != b.file_name());
         if let Some(roots) = roots {
             by_roots.entry(roots).or_default().push((guest, local));
         }
     }
-    let hypothesis = |((guest_root, local_root), pairs)| Hypothesis {
-        guest_root,
-        local_root,
-        pairs,
-    };
+    let hypothesis = |((guest_root, local_root), pairs)| Hypothesis { guest_root, local_root, pairs };
     by_roots.into_iter().map(hypothesis).collect()
 }
 
@@ -139,9 +105,7 @@ fn family(path: &Path) -> Family<'_> {
 impl<'a> Hypothesis<'a> {
     /// Each file with its side: 0 for the guest's, 1 for a local one.
     fn files(&self) -> impl Iterator<Item = (usize, &'a Path)> {
-        self.pairs
-            .iter()
-            .flat_map(|&(guest, local)| [(0, guest), (1, local)])
+        self.pairs.iter().flat_map(|&(guest, local)| [(0, guest), (1, local)])
     }
 
     fn roots(&self) -> impl Iterator<Item = (usize, &'a Path)> {
@@ -156,16 +120,11 @@ impl<'a> Hypothesis<'a> {
     /// Higher is better.
     fn rank(&self, hints: &Hints) -> (usize, usize, bool, bool) {
         let root_depth = self.local_root.iter().count();
-        let shared = self
-            .pairs
-            .iter()
-            .map(|(_, local)| local.iter().count() - root_depth);
+        let shared = self.pairs.iter().map(|(_, local)| local.iter().count() - root_depth);
         (
             self.pairs.len(),
             shared.sum(),
-            self.local_root
-                .file_name()
-                .is_some_and(|name| name == hints.program),
+            self.local_root.file_name().is_some_and(|name| name == hints.program),
             hints.folders.iter().any(|folder| folder == self.local_root),
         )
     }
@@ -180,16 +139,9 @@ mod tests {
     /// The pairs as sorted `guest=local` words, in a workspace at `/ws`.
     fn pairs(guest: &str, local: &str) -> String {
         let guest = guest.split_whitespace().map(PathBuf::from).collect();
-        let local = local
-            .split_whitespace()
-            .map(|path| Path::new("/ws").join(path))
-            .collect();
-        let hints = Hints {
-            program: "cart",
-            folders: &["/ws".into()],
-        };
-        let word =
-            |(guest, local): (&Path, &Path)| format!("{}={}", guest.display(), local.display());
+        let local = local.split_whitespace().map(|path| Path::new("/ws").join(path)).collect();
+        let hints = Hints { program: "cart", folders: &["/ws".into()] };
+        let word = |(guest, local): (&Path, &Path)| format!("{}={}", guest.display(), local.display());
         let words: BTreeSet<_> = pair(&guest, &local, &hints).into_iter().map(word).collect();
         Vec::from_iter(words).join(" ").replace("=/ws/", "=")
     }
@@ -197,20 +149,11 @@ mod tests {
     #[test]
     fn the_longest_suffix_wins() {
         assert_eq!(
-            pairs(
-                "/b/one/src/main.rs",
-                "one/src/main.rs two/src/main.rs src/main.rs"
-            ),
+            pairs("/b/one/src/main.rs", "one/src/main.rs two/src/main.rs src/main.rs"),
             "/b/one/src/main.rs=one/src/main.rs"
         );
-        assert_eq!(
-            pairs("/ws/main.c", "main.c old/main.c"),
-            "/ws/main.c=main.c"
-        );
-        assert_eq!(
-            pairs("src/main.rs", "one/src/main.rs"),
-            "src/main.rs=one/src/main.rs"
-        );
+        assert_eq!(pairs("/ws/main.c", "main.c old/main.c"), "/ws/main.c=main.c");
+        assert_eq!(pairs("src/main.rs", "one/src/main.rs"), "src/main.rs=one/src/main.rs");
     }
 
     #[test]
@@ -219,31 +162,19 @@ mod tests {
             pairs("/b/main.c /b/util.c", "cart/main.c two/main.c two/util.c"),
             "/b/main.c=two/main.c /b/util.c=two/util.c"
         );
-        assert_eq!(
-            pairs("/b/main.c", "main.c cart/main.c"),
-            "/b/main.c=cart/main.c"
-        );
+        assert_eq!(pairs("/b/main.c", "main.c cart/main.c"), "/b/main.c=cart/main.c");
         assert_eq!(pairs("/b/main.c", "main.c two/main.c"), "/b/main.c=main.c");
     }
 
     #[test]
     fn a_doubt_pairs_nothing() {
-        assert_eq!(
-            pairs("/b/src/main.rs", "one/src/main.rs two/src/main.rs main.rs"),
-            ""
-        );
+        assert_eq!(pairs("/b/src/main.rs", "one/src/main.rs two/src/main.rs main.rs"), "");
         assert_eq!(pairs("/one/main.c /two/main.c", "main.c"), "");
     }
 
     #[test]
     fn a_namesake_is_not_paired() {
-        assert_eq!(
-            pairs(
-                "/home/u/.cargo/registry/src/x/itoa-1/src/lib.rs",
-                "src/lib.rs"
-            ),
-            ""
-        );
+        assert_eq!(pairs("/home/u/.cargo/registry/src/x/itoa-1/src/lib.rs", "src/lib.rs"), "");
         assert_eq!(pairs("/b/main.c /b/one.c /b/two.c", "tools/main.c"), "");
         assert_eq!(
             pairs("/b/app/main.c /b/lib/util.c", "app/main.c tools/util.c"),

@@ -24,16 +24,9 @@ pub struct Sources {
 
 impl Sources {
     /// Walks the workspace, so this blocks.
-    pub fn new(
-        folders: &[PathBuf],
-        source_map: BTreeMap<String, PathBuf>,
-        program: String,
-    ) -> Self {
+    pub fn new(folders: &[PathBuf], source_map: BTreeMap<String, PathBuf>, program: String) -> Self {
         let absolute = |path: &Path| std::path::absolute(path).ok().map(|path| normalise(&path));
-        let folders: Vec<_> = folders
-            .iter()
-            .filter_map(|folder| absolute(folder))
-            .collect();
+        let folders: Vec<_> = folders.iter().filter_map(|folder| absolute(folder)).collect();
         let base = folders.first().cloned().unwrap_or_default();
         let rule = |(guest, local): (String, PathBuf)| {
             Some((normalise(Path::new(&guest)), absolute(&base.join(local))?))
@@ -52,48 +45,30 @@ impl Sources {
     /// Takes the full list of the program's sources.
     pub fn learn<'a>(&mut self, paths: impl Iterator<Item = &'a str>) {
         let paths = paths.filter(|path| path.len() <= MAX_PATH_BYTES);
-        let paths: Vec<_> = paths
-            .map(|path| (path, normalise(Path::new(path))))
-            .collect();
-        let unruled = paths
-            .iter()
-            .map(|(_, path)| path)
-            .filter(|path| self.rule(path).is_none());
+        let paths: Vec<_> = paths.map(|path| (path, normalise(Path::new(path)))).collect();
+        let unruled = paths.iter().map(|(_, path)| path).filter(|path| self.rule(path).is_none());
         let unruled = unruled.cloned().collect();
-        let hints = matching::Hints {
-            program: &self.program,
-            folders: &self.folders,
-        };
+        let hints = matching::Hints { program: &self.program, folders: &self.folders };
         let guessed = matching::pair(&unruled, &self.workspace, &hints);
 
         let local = |path: &Path| match self.rule(path) {
             Some((root, rest)) => file_inside(root, rest),
             None => guessed.get(path).map(|local| local.to_path_buf()),
         };
-        self.files = paths
-            .iter()
-            .map(|(spelt, path)| ((*spelt).to_owned(), local(path)))
-            .collect();
-        let mut mapped: Vec<_> = self
-            .files
-            .iter()
-            .filter_map(|(guest, local)| Some((guest, local.as_ref()?)))
-            .collect();
+        self.files = paths.iter().map(|(spelt, path)| ((*spelt).to_owned(), local(path))).collect();
+        let mut mapped: Vec<_> =
+            self.files.iter().filter_map(|(guest, local)| Some((guest, local.as_ref()?))).collect();
         // The last entry for a file wins, and that must be the user's rule rather than a guess.
         mapped.sort_by_key(|(guest, _)| self.rule(&normalise(Path::new(guest))).is_some());
-        let entry =
-            |(guest, local): (&String, &PathBuf)| Some((local.canonicalize().ok()?, guest.clone()));
+        let entry = |(guest, local): (&String, &PathBuf)| Some((local.canonicalize().ok()?, guest.clone()));
         self.by_local = mapped.into_iter().filter_map(entry).collect();
     }
 
     /// The longest rule that covers `guest`: its local path, and the rest of `guest`.
     fn rule<'a>(&self, guest: &'a Path) -> Option<(&Path, &'a Path)> {
-        guest.ancestors().find_map(|prefix| {
-            Some((
-                self.rules.get(prefix)?.as_path(),
-                guest.strip_prefix(prefix).ok()?,
-            ))
-        })
+        guest
+            .ancestors()
+            .find_map(|prefix| Some((self.rules.get(prefix)?.as_path(), guest.strip_prefix(prefix).ok()?)))
     }
 
     /// The local file for a path from the debugger. It lies in the workspace or under `sourceMap`.
@@ -103,20 +78,11 @@ impl Sources {
 
     /// The debugger's path for a local file, or what to tell the user.
     pub fn guest(&self, local: &Path) -> Result<&str, String> {
-        if let Some(guest) = local
-            .canonicalize()
-            .ok()
-            .and_then(|path| self.by_local.get(&path))
-        {
+        if let Some(guest) = local.canonicalize().ok().and_then(|path| self.by_local.get(&path)) {
             return Ok(guest);
         }
         let is_namesake = |guest: &&String| Path::new(guest).file_name() == local.file_name();
-        let mut namesakes: Vec<_> = self
-            .files
-            .keys()
-            .filter(is_namesake)
-            .map(String::as_str)
-            .collect();
+        let mut namesakes: Vec<_> = self.files.keys().filter(is_namesake).map(String::as_str).collect();
         // The program's own paths tend to be shorter than those of its dependencies.
         namesakes.sort_by_key(|path| path.len());
         namesakes.truncate(MAX_NAMESAKES);

@@ -17,9 +17,7 @@ fn tree(files: &[&str]) -> TempDir {
 }
 
 fn sources(folder: PathBuf, rules: &[(&str, &str)], guest: &[&str]) -> Sources {
-    let rules = rules
-        .iter()
-        .map(|&(guest, local)| (guest.into(), local.into()));
+    let rules = rules.iter().map(|&(guest, local)| (guest.into(), local.into()));
     let mut sources = Sources::new(&[folder], rules.collect(), "cart".into());
     sources.learn(guest.iter().copied());
     sources
@@ -34,12 +32,7 @@ fn maps_both_ways_and_keeps_each_sides_spelling() {
     let mut sources = sources(at("link"), &[], &[guest]);
     assert_eq!(sources.local(guest), Some(&*at("link/my \"src\"/main.c")));
     assert_eq!(sources.guest(&at("real/my \"src\"/main.c")), Ok(guest));
-    assert!(
-        sources
-            .guest(&at("link/tools/main.c"))
-            .unwrap_err()
-            .contains("sourceMap")
-    );
+    assert!(sources.guest(&at("link/tools/main.c")).unwrap_err().contains("sourceMap"));
     assert_eq!(sources.warning(), None);
 }
 
@@ -47,12 +40,7 @@ fn maps_both_ways_and_keeps_each_sides_spelling() {
 fn build_output_and_hidden_directories_are_skipped() {
     let root = tree(&["target/a.c", "node_modules/b.c", ".git/c.c"]);
     let mut sources = sources(root.path().into(), &[], &["/x/a.c", "/y/b.c", "/z/c.c"]);
-    assert!(
-        sources
-            .warning()
-            .unwrap()
-            .starts_with("None of the program's sources")
-    );
+    assert!(sources.warning().unwrap().starts_with("None of the program's sources"));
     assert_eq!(sources.warning(), None);
 }
 
@@ -60,17 +48,10 @@ fn build_output_and_hidden_directories_are_skipped() {
 fn the_longest_rule_beats_shorter_ones_and_guesses() {
     let root = tree(&["ws/src/main.c", "ws/other/main.c", "lib/util.c"]);
     let at = |path| root.path().join(path);
-    let rules = [
-        ("/b", "nowhere"),
-        ("/b/src/", "other"),
-        ("/l/u.c", "../lib/util.c"),
-    ];
+    let rules = [("/b", "nowhere"), ("/b/src/", "other"), ("/l/u.c", "../lib/util.c")];
     let guest = ["/b/src/main.c", "/l/u.c", "/z/other/main.c"];
     let sources = sources(at("ws"), &rules, &guest);
-    assert_eq!(
-        sources.local("/b/src/main.c"),
-        Some(&*at("ws/other/main.c"))
-    );
+    assert_eq!(sources.local("/b/src/main.c"), Some(&*at("ws/other/main.c")));
     assert_eq!(sources.guest(&at("ws/other/main.c")), Ok("/b/src/main.c"));
     assert_eq!(sources.guest(&at("lib/util.c")), Ok("/l/u.c"));
     assert!(sources.guest(&at("ws/src/main.c")).is_err());
@@ -80,10 +61,7 @@ fn the_longest_rule_beats_shorter_ones_and_guesses() {
 fn a_stripped_program_is_explained() {
     let root = tree(&["main.c"]);
     let sources = sources(root.path().into(), &[], &[]);
-    assert_eq!(
-        sources.guest(&root.path().join("main.c")).unwrap_err(),
-        NO_DEBUG_INFORMATION
-    );
+    assert_eq!(sources.guest(&root.path().join("main.c")).unwrap_err(), NO_DEBUG_INFORMATION);
 }
 
 #[test]

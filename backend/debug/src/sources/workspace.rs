@@ -16,17 +16,11 @@ pub fn files(folders: &[PathBuf]) -> BTreeSet<PathBuf> {
     while budget > 0
         && let Some(directory) = directories.pop_front()
     {
-        for entry in fs::read_dir(directory)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .take(budget)
-        {
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten().take(budget) {
             budget -= 1;
             let name = entry.file_name();
-            let skipped = name.as_encoded_bytes().starts_with(b".")
-                || name == "target"
-                || name == "node_modules";
+            let skipped =
+                name.as_encoded_bytes().starts_with(b".") || name == "target" || name == "node_modules";
             match entry.file_type() {
                 Ok(kind) if kind.is_dir() && !skipped => directories.push_back(entry.path()),
                 Ok(kind) if kind.is_file() && !skipped => drop(files.insert(entry.path())),
