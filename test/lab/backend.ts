@@ -14,6 +14,10 @@ export interface BackendOptions {
   /** Users that the socket admits beside root. */
   allow?: string[];
   env?: Record<string, string>;
+  /** More options for `grapnel serve`. */
+  args?: string[];
+  /** A command that runs the backend, such as `setpriv` with its options. */
+  wrapper?: string[];
 }
 
 const DEFAULT_SOCKET = "/run/grapnel/grapnel.sock";
@@ -34,13 +38,15 @@ export class Backend {
   ) {}
 
   static async start(host: Host, options: BackendOptions = {}): Promise<Backend> {
-    const { socket = DEFAULT_SOCKET, allow = [], env = {} } = options;
+    const { socket = DEFAULT_SOCKET, allow = [], env = {}, args = [], wrapper = [] } = options;
     await installGrapnel(host);
     const child = host.spawn([
       "env",
       ...Object.entries(env).map(([name, value]) => `${name}=${value}`),
+      ...wrapper,
       ...["setsid", "sh", "-c", 'echo $$; exec grapnel serve "$@"', "sh", "--socket", socket],
       ...allow.flatMap((user) => ["--allow", user]),
+      ...args,
     ]);
     child.stderr.pipe(createWriteStream(join(host.logs, "backend.log"), { flags: "a" }));
     const [, [pid]] = await Promise.all([
