@@ -9,6 +9,7 @@ import os
 import re
 import signal
 import sys
+import time
 
 import gdb
 from gdb.dap import breakpoint, events, frames
@@ -63,22 +64,38 @@ def on_new_objfile(_):
         gdb.post_event(send_sources)
 
 
+PAUSE_REPEAT_SECONDS = 0.25
 paused_pid = None
+stop_count = 0
 del _commands["pause"]
 
 
 @request("pause", expect_stopped=False)
 def pause(**_):
     """gdb's own pause sends SIGINT, which ends a process that takes its signals with sigwait."""
+    signal_until_stop(stop_count)
+
+
+def signal_until_stop(stops_so_far):
+    """One SIGSTOP can merge with those that gdb sends to step over a breakpoint, and be lost."""
     global paused_pid
     inferior = gdb.selected_inferior()
-    if any(thread.is_running() for thread in inferior.threads()):
-        gdb.execute("handle SIGSTOP stop", to_string=True)
-        paused_pid = inferior.pid
-        os.kill(paused_pid, signal.SIGSTOP)
+    if stop_count != stops_so_far or not any(t.is_running() for t in inferior.threads()):
+        return
+    gdb.execute("handle SIGSTOP stop", to_string=True)
+    paused_pid = inferior.pid
+    os.kill(paused_pid, signal.SIGSTOP)
+
+    def repeat():
+        time.sleep(PAUSE_REPEAT_SECONDS)
+        gdb.post_event(lambda: signal_until_stop(stops_so_far))
+
+    gdb.Thread(target=repeat, daemon=True).start()
 
 
 def on_stop(event):
+    global stop_count
+    stop_count += 1
     # If a breakpoint overtook a pause, its signal is dropped when it comes.
     gdb.execute("handle SIGSTOP nostop noprint", to_string=True)
     # A stack asked for just after a resume is empty, and gdb would remember that.
