@@ -1,5 +1,5 @@
 // The lab: real lambda VMs on a real KVM host, for tests, benchmarks and the demo.
-export { type Backend, installGrapnel, serveSsh } from "./backend";
+export { type Backend, type BackendOptions, installGrapnel, serveSsh } from "./backend";
 export { startHost } from "./host/boot";
 export type { Host } from "./host/host";
 export { type HypervisorName, missing } from "./hypervisors";
