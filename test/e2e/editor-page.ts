@@ -1,0 +1,176 @@
+// What a user sees and does in VS Code. Only this file knows the workbench's markup.
+import { mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import { type Browser, chromium, type Locator, type Page } from "playwright-core";
+import { artifacts } from "../lab/paths";
+import { PATIENCE_MS, which } from "../lab/process";
+
+export class Workbench {
+  private constructor(
+    private readonly browser: Browser,
+    readonly page: Page,
+  ) {}
+
+  static async open(url: string): Promise<Workbench> {
+    const executablePath = which("chromium") ?? which("chromium-browser");
+    if (!executablePath) throw new Error("The editor's tests need chromium on PATH.");
+    const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
+    const page = await browser.newPage({ viewport: { width: 1600, height: 900 } });
+    page.setDefaultTimeout(PATIENCE_MS);
+    await page.goto(url);
+    return new Workbench(browser, page);
+  }
+
+  /** Keeps a last screenshot, which explains most failures. */
+  async close(name: string): Promise<void> {
+    try {
+      await this.screenshot(`end-${name.replace(/\W+/g, "-")}`);
+    } finally {
+      await this.browser.close();
+    }
+  }
+
+  async screenshot(name: string): Promise<void> {
+    await mkdir(artifacts, { recursive: true });
+    await this.page.screenshot({ path: join(artifacts, `editor-${name}.png`) });
+  }
+
+  /** The pane of the "Lambda VMs" view. */
+  get view(): Locator {
+    return this.page.locator(".pane", { has: this.page.locator('[aria-label^="Lambda VMs"]') });
+  }
+
+  async showView(): Promise<void> {
+    await this.page.locator(".activitybar").getByRole("tab", { name: "Grapnel" }).click();
+    await this.view.waitFor();
+  }
+
+  /** Moves the view to the other side bar, where the debugger's views do not cover it. */
+  async moveViewAside(): Promise<void> {
+    await this.run("View: Move View");
+    await this.pick("Lambda VMs");
+    await this.pick("New Secondary Side Bar Entry");
+    const bar = this.page.locator(".part.auxiliarybar");
+    await bar.locator(this.view).waitFor();
+
+    // Drags its edge, to make room for the errors.
+    const { x, y } = await bar.evaluate((element) => element.getBoundingClientRect().toJSON());
+    await this.page.mouse.move(x, y + 100);
+    await this.page.mouse.down();
+    await this.page.mouse.move(x - 190, y + 100);
+    await this.page.mouse.up();
+  }
+
+  /** A VM's row, if it is in this state. */
+  row(vm: string, state = ""): Locator {
+    return this.view.getByRole("treeitem", { name: `${vm}, ${state}` });
+  }
+
+  /** Waits until the VM's name is drawn in the theme's colour for errors. */
+  async waitUntilRed(vm: string): Promise<void> {
+    const label = await this.row(vm).locator(".label-name").elementHandle();
+    await this.page.waitForFunction((element) => {
+      const [red = 0, green = 0] = getComputedStyle(element!).color.match(/\d+/g)!.map(Number);
+      return red > 1.5 * green;
+    }, label);
+  }
+
+  /** The VMs' names, from the top. */
+  rowNames(): Promise<string[]> {
+    return this.view.locator(".label-name").allInnerTexts();
+  }
+
+  /** Clicks one of the buttons that a row shows under the pointer. */
+  async clickRowButton(vm: string, button: string): Promise<void> {
+    await this.row(vm).hover();
+    await this.row(vm).getByRole("button", { name: button }).click();
+  }
+
+  /** Runs a command from the palette. */
+  async run(command: string): Promise<void> {
+    await this.page.keyboard.press("F1");
+    await this.picker.getByRole("textbox").fill(`>${command}`);
+    await this.choice(command).click();
+  }
+
+  get picker(): Locator {
+    return this.page.locator(".quick-input-widget");
+  }
+
+  choice(text: string | RegExp): Locator {
+    return this.picker.getByRole("option").filter({ hasText: text }).first();
+  }
+
+  async pick(text: string): Promise<void> {
+    await this.picker.getByRole("textbox").fill(text);
+    await this.choice(text).click();
+  }
+
+  notification(text: string | RegExp): Locator {
+    return this.page.locator(".notification-toast", { hasText: text });
+  }
+
+  async openFile(name: string, line: number): Promise<void> {
+    await this.page.keyboard.press("Control+P");
+    await this.picker.getByRole("textbox").fill(`${name}:${line}`);
+    await this.choice(name).click();
+    await this.statusBar.getByText(`Ln ${line},`).waitFor();
+  }
+
+  /** Sets a breakpoint on the cursor's line. */
+  async setBreakpoint(): Promise<void> {
+    await this.page.keyboard.press("F9");
+    await this.page.locator('.glyph-margin-widgets [class*="debug-breakpoint"]').waitFor();
+  }
+
+  get statusBar(): Locator {
+    return this.page.locator(".statusbar");
+  }
+
+  get debugToolBar(): Locator {
+    return this.page.locator(".debug-toolbar");
+  }
+
+  debugConsole(text: string): Locator {
+    return this.page.locator(".repl").getByText(text);
+  }
+
+  /** The call stack's frame at this line. */
+  frameAt(file: string, line: number): Locator {
+    return this.page
+      .locator(".debug-call-stack .stack-frame", { hasText: new RegExp(`${file}\\s*${line}\\b`) })
+      .first();
+  }
+
+  /** The value that the Variables view shows for a local variable. */
+  async variable(name: string): Promise<string> {
+    const view = this.page.locator(".debug-variables");
+    // VS Code expands the first scope by itself, and no other.
+    await view.getByRole("treeitem", { level: 2 }).first().waitFor();
+    const locals = view.getByRole("treeitem", { name: "Scope Locals" });
+    if ((await locals.getAttribute("aria-expanded")) === "false") await locals.click();
+    const row = view.locator(".expression", {
+      has: this.page.locator(".name", { hasText: new RegExp(`^${name}\\b`) }),
+    });
+    return row.locator(".value").innerText();
+  }
+
+  /** The terminal in front, if it shows this text. */
+  terminal(text: string | RegExp): Locator {
+    return this.page.locator(".terminal-wrapper.active .xterm-rows", { hasText: text });
+  }
+
+  /** Returns the terminal's new number of rows. */
+  async maximizeTerminal(): Promise<number> {
+    const rows = this.terminal("").locator("> div");
+    const before = await rows.count();
+    await this.run("View: Toggle Maximized Panel");
+    await rows.nth(before).waitFor({ state: "attached" });
+    return rows.count();
+  }
+
+  async typeInTerminal(line: string): Promise<void> {
+    await this.page.locator(".terminal-wrapper.active .xterm-screen").click();
+    await this.page.keyboard.type(`${line}\n`);
+  }
+}

@@ -1,0 +1,204 @@
+// The extension in real VS Code, against real guests.
+import assert from "node:assert/strict";
+import { mkdtemp, symlink, writeFile } from "node:fs/promises";
+import { userInfo } from "node:os";
+import { basename, join } from "node:path";
+import { after, before, test, type TestContext } from "node:test";
+
+import {
+  type Backend,
+  expectText,
+  functions,
+  type Host,
+  markedLine,
+  missing,
+  serveSsh,
+  startHost,
+  type Vm,
+  type VmOptions,
+} from "../lab";
+import { startEditor } from "../lab/editor";
+import { Workbench } from "./editor-page";
+
+const hypervisor = missing("firecracker") ? "qemu" : "firecracker";
+
+let host: Host;
+let backend: Backend;
+
+before(async () => {
+  host = await startHost();
+  backend = await host.startBackend();
+});
+
+after(() => host.stop());
+
+async function startVm(t: TestContext, options: VmOptions): Promise<Vm> {
+  const vm = await host.startVm({ hypervisor, ...options });
+  t.after(() => vm.stop());
+  return vm;
+}
+
+/** A new window on the sample functions. Open it first, so that its last screenshot has the VMs. */
+async function openEditor(
+  t: TestContext,
+  address: string,
+  PATH = process.env.PATH,
+): Promise<Workbench> {
+  const settings = {
+    "grapnel.host": address,
+    "workbench.colorTheme": "Dark Modern",
+    "editor.minimap.enabled": false,
+  };
+  // Unless it was started from a command line, VS Code takes its PATH from a login shell.
+  const env = { PATH, VSCODE_CLI: "1" };
+  const editor = await startEditor({ workspace: functions, settings, env });
+  const opening = Workbench.open(editor.url);
+  t.after(() => opening.then((workbench) => workbench.close(t.name)).finally(editor.stop));
+  const workbench = await opening;
+  await workbench.showView();
+  return workbench;
+}
+
+async function assertAnswers(vm: Vm): Promise<void> {
+  assert.deepEqual(await vm.invoke(), { status: 200, body: vm.sample.good.answer });
+}
+
+/** Sends bad requests, one at a time, until `done`. Resolves when the last has been answered. */
+async function sendBadRequests(vm: Vm, done: AbortSignal): Promise<void> {
+  while (!done.aborted) assert.equal((await vm.invoke(vm.sample.bad.event)).status, 500);
+}
+
+test("a failing function is debugged at a click, and answers afterwards", async (t) => {
+  t.diagnostic(`hypervisor: ${hypervisor}`);
+  const ui = await openEditor(t, backend.address);
+  await startVm(t, { name: "ambient-light", function: "c" });
+  const vm = await startVm(t, { name: "checkout" });
+  const { bad, source } = vm.sample;
+  const [file, line] = [basename(source), markedLine(vm.sample, "bad-value")];
+  const order = async (): Promise<string[]> =>
+    (await ui.rowNames()).filter((name) => ["ambient-light", vm.name].includes(name));
+
+  await assertAnswers(vm);
+  await ui.row(vm.name, "running").waitFor();
+  assert.deepEqual(await order(), ["ambient-light", vm.name]);
+
+  await vm.invoke(bad.event);
+  await ui.row(vm.name, "failing").getByText(bad.error).waitFor();
+  await ui.waitUntilRed(vm.name);
+  assert.deepEqual(await order(), [vm.name, "ambient-light"]);
+  await ui.screenshot("failing");
+
+  await ui.moveViewAside();
+  await ui.openFile(file, line);
+  await ui.setBreakpoint();
+  await ui.clickRowButton(vm.name, "Attach Debugger");
+  await ui.notification(`Attaching to ${vm.name}:`).waitFor();
+  await ui.debugConsole(`Attached to ${vm.sample.name}`).waitFor();
+
+  const stopped = new AbortController();
+  const requests = sendBadRequests(vm, stopped.signal);
+  await Promise.race([ui.frameAt(file, line).waitFor(), requests]);
+  stopped.abort();
+  assert.equal(await ui.variable(bad.variable), bad.value);
+
+  await ui.clickRowButton(vm.name, "Open Terminal");
+  await ui.terminal(/grapnel:.*#/).waitFor();
+  await ui.typeInTerminal("ls /var/lib/vmsh; grep State /proc/$(pidof checkout)/status");
+  await ui.terminal(/function +init.*tracing stop/).waitFor();
+  await ui.screenshot("breakpoint");
+
+  await ui.clickRowButton(vm.name, "Detach");
+  await ui.debugToolBar.waitFor({ state: "hidden" });
+  await ui.row(vm.name).getByText("attached").waitFor({ state: "hidden" });
+  await requests;
+  await assertAnswers(vm);
+});
+
+test("the user picks among several functions, and Stop leaves the one running", async (t) => {
+  const ui = await openEditor(t, backend.address);
+  const vm = await startVm(t, { name: "two-functions", function: "c", ssh: true });
+  const decoy = host.spawn([...vm.ssh(), "_HANDLER=decoy exec cat"]);
+  t.after(() => decoy.kill());
+  decoy.stdin.write("up\n");
+  await expectText(decoy.stdout, /up/);
+  const [file, line] = [basename(vm.sample.source), markedLine(vm.sample, "bad-value")];
+
+  await ui.openFile(file, line);
+  await ui.setBreakpoint();
+  await ui.run("Grapnel: Attach Debugger");
+  await ui.pick(vm.name);
+  await ui.choice(/cat.*function/).waitFor();
+  await ui.screenshot("process-picker");
+  await ui.pick(vm.sample.name);
+  await ui.debugConsole(`Attached to ${vm.sample.name}`).waitFor();
+
+  const stopped = new AbortController();
+  const requests = sendBadRequests(vm, stopped.signal);
+  await Promise.race([ui.frameAt(file, line).waitFor(), requests]);
+  stopped.abort();
+
+  await ui.debugToolBar.getByRole("button", { name: "Disconnect" }).click();
+  await requests;
+  await assertAnswers(vm);
+});
+
+test("over ssh, terminals are independent and follow their size", async (t) => {
+  const { url, env } = await serveSsh(host);
+  const ui = await openEditor(t, url, env.PATH);
+  const vm = await startVm(t, { name: "remote" });
+
+  await ui.clickRowButton(vm.name, "Open Terminal");
+  await ui.terminal(/Attaching to remote.*grapnel:.*#/).waitFor();
+  await ui.typeInTerminal("mark=größe; echo $mark-${#mark}");
+  await ui.terminal("größe-5").waitFor();
+
+  await ui.clickRowButton(vm.name, "Open Terminal");
+  await ui.terminal("größe").waitFor({ state: "hidden" });
+  await ui.terminal(/grapnel:.*#/).waitFor();
+  await ui.typeInTerminal("while sleep 1; do echo mark=${mark:-unset} $(stty size); done");
+  await ui.terminal("mark=unset").waitFor();
+  const rows = await ui.maximizeTerminal();
+  await ui.terminal(new RegExp(`unset ${rows} `)).waitFor();
+});
+
+test("a refusal stays readable, in a terminal and in a notification", async (t) => {
+  const ui = await openEditor(t, backend.address);
+  const name = "$(bug)[x](command:x)";
+  const vm = await startVm(t, { name, hypervisor: "qemu" });
+  await vm.pause();
+
+  // Zero-width spaces keep the name from being read as markup.
+  const shown = name.replaceAll("(", "\u200b(");
+  await ui.row(shown, "paused").waitFor();
+  await ui.clickRowButton(shown, "Open Terminal");
+  await ui.terminal(/paused.*Press Enter/).waitFor();
+  await ui.clickRowButton(shown, "Attach Debugger");
+  await ui.notification("paused").waitFor();
+  assert.equal(await ui.notification("paused").getByRole("link").count(), 0);
+});
+
+test("without a backend, one is offered under sudo, and followed as it comes and goes", async (t) => {
+  const directory = await mkdtemp(join(host.state, "no backend; "));
+  const socket = join(directory, "grapnel.sock");
+  // The real sudo would start a backend on this machine, not on the lab's host.
+  const sudo = '#!/bin/sh\nprintf "<%s>" "$@"; echo; echo "sudo: refused"; exit 1\n';
+  await writeFile(join(directory, "sudo"), sudo, { mode: 0o755 });
+  const ui = await openEditor(t, socket, `${directory}:${process.env.PATH ?? ""}`);
+  const vm = await startVm(t, { name: "waiting" });
+  const start = ui.view.getByRole("button", { name: "Start Backend" });
+
+  await start.click();
+  const words = ["serve", "--socket", socket, "--allow", userInfo().username];
+  await ui.terminal(`/dist/grapnel><${words.join("><")}>`).waitFor();
+  await ui.terminal(/sudo: refused.*Press Enter/).waitFor();
+  await ui.screenshot("no-backend");
+
+  const second = await host.startBackend({ socket: "/run/grapnel/second.sock" });
+  await symlink(second.address, socket);
+  await ui.row(vm.name, "running").waitFor();
+
+  await second.stop();
+  await ui.row(vm.name).waitFor({ state: "hidden" });
+  await host.startBackend({ socket: "/run/grapnel/second.sock" });
+  await ui.row(vm.name, "running").waitFor();
+});
