@@ -63,9 +63,12 @@ export class Context implements vscode.Disposable {
   private async complain(error: unknown): Promise<void> {
     const message = messageOf(error);
     this.log.error(printable(message));
-    const offers = isNoBackend(error) ? ["Start Backend"] : [];
-    if (await vscode.window.showErrorMessage(plain(message), ...offers)) {
-      await vscode.commands.executeCommand("grapnel.startBackend");
+    // Without a button, a notification shows only its first line.
+    const [button, command] = isNoBackend(error)
+      ? ["Start Backend", "grapnel.startBackend"]
+      : ["Show Log", "grapnel.showLog"];
+    if (await vscode.window.showErrorMessage(plain(message), button)) {
+      await vscode.commands.executeCommand(command);
     }
   }
 }

@@ -25,7 +25,7 @@ class VmTerminal implements vscode.Pseudoterminal {
   private readonly cancel = new AbortController();
   private size: vscode.TerminalDimensions = { columns: 80, rows: 24 };
   private shell?: IPty;
-  private failed = false;
+  private ended = false;
 
   constructor(
     private readonly backend: Backend,
@@ -35,14 +35,17 @@ class VmTerminal implements vscode.Pseudoterminal {
   open(size?: vscode.TerminalDimensions): void {
     this.size = size ?? this.size;
     this.run().then(
-      () => this.closed.fire(),
-      (error: unknown) => this.fail(error),
+      (status) => {
+        if (status === 0) this.closed.fire();
+        else this.linger(DIM, `The shell ended with status ${status}.`);
+      },
+      (error: unknown) => this.linger(RED, messageOf(error)),
     );
   }
 
   handleInput(data: string): void {
     if (this.shell) this.shell.write(data);
-    else if (this.failed && data === "\r") this.closed.fire();
+    else if (this.ended && data === "\r") this.closed.fire();
     else if (data === CTRL_C) this.closed.fire();
   }
 
@@ -56,7 +59,8 @@ class VmTerminal implements vscode.Pseudoterminal {
     this.shell?.kill();
   }
 
-  private async run(): Promise<void> {
+  /** Returns the shell's exit status. */
+  private async run(): Promise<number> {
     const { backend, vm } = this;
     const { signal } = this.cancel;
     // Native code: loaded late, it cannot slow or break the extension's activation.
@@ -75,14 +79,14 @@ class VmTerminal implements vscode.Pseudoterminal {
       shell.onExit(({ exitCode, signal }) => resolve(signal ? 128 + signal : exitCode));
     });
     this.shell = undefined;
-    if (status !== 0) throw new Error(`The shell ended with status ${status}.`);
+    return status;
   }
 
   /** Keeps the tab open, since closing it would take the explanation along. */
-  private fail(error: unknown): void {
-    this.failed = true;
+  private linger(style: number, cause: string): void {
+    this.ended = true;
     this.output.fire("\r\n");
-    this.say(RED, messageOf(error));
+    this.say(style, cause);
     this.say(DIM, "Press Enter to close this terminal.");
   }
 

@@ -15,7 +15,7 @@ export class Workbench {
     const executablePath = which("chromium") ?? which("chromium-browser");
     if (!executablePath) throw new Error("The editor's tests need chromium on PATH.");
     const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
-    const page = await browser.newPage({ viewport: { width: 1600, height: 900 } });
+    const page = await browser.newPage({ viewport: { width: 1720, height: 900 } });
     page.setDefaultTimeout(PATIENCE_MS);
     await page.goto(url);
     return new Workbench(browser, page);
@@ -57,7 +57,7 @@ export class Workbench {
     const { x, y } = await bar.evaluate((element) => element.getBoundingClientRect().toJSON());
     await this.page.mouse.move(x, y + 100);
     await this.page.mouse.down();
-    await this.page.mouse.move(x - 190, y + 100);
+    await this.page.mouse.move(x - 300, y + 100);
     await this.page.mouse.up();
   }
 

@@ -92,7 +92,6 @@ test("a failing function is debugged at a click, and answers afterwards", async 
   await ui.openFile(file, line);
   await ui.setBreakpoint();
   await ui.clickRowButton(vm.name, "Attach Debugger");
-  await ui.notification(`Attaching to ${vm.name}:`).waitFor();
   await ui.debugConsole(`Attached to ${vm.sample.name}`).waitFor();
 
   const stopped = new AbortController();
@@ -105,6 +104,7 @@ test("a failing function is debugged at a click, and answers afterwards", async 
   await ui.terminal(/grapnel:.*#/).waitFor();
   await ui.typeInTerminal("ls /var/lib/vmsh; grep State /proc/$(pidof checkout)/status");
   await ui.terminal(/function +init.*tracing stop/).waitFor();
+  await ui.row(vm.name).hover();
   await ui.screenshot("breakpoint");
 
   await ui.clickRowButton(vm.name, "Detach");
@@ -148,7 +148,7 @@ test("over ssh, terminals are independent and follow their size", async (t) => {
   const vm = await startVm(t, { name: "remote" });
 
   await ui.clickRowButton(vm.name, "Open Terminal");
-  await ui.terminal(/Attaching to remote.*grapnel:.*#/).waitFor();
+  await ui.terminal(/Attaching to remote.*Reading the guest kernel.*grapnel:.*#/).waitFor();
   await ui.typeInTerminal("mark=größe; echo $mark-${#mark}");
   await ui.terminal("größe-5").waitFor();
 
