@@ -6,4 +6,5 @@ export { type HypervisorName, missing } from "./hypervisors";
 export { artifacts, functions, grapnel, repository } from "./paths";
 export { exitStatus, expectText, output, PATIENCE_MS, type Result, run } from "./process";
 export { BUILD_PATH, markedLine, type Sample, SAMPLES } from "./samples";
+export type { Snapshot } from "./snapshot";
 export type { Vm, VmOptions } from "./vm";

@@ -5,7 +5,7 @@ import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 
-import { type Host, missing, output, PATIENCE_MS, serveSsh, startHost } from "./index";
+import { type Host, missing, output, PATIENCE_MS, serveSsh, startHost, type Vm } from "./index";
 
 const patient = { timeout: PATIENCE_MS };
 let host: Host;
@@ -55,3 +55,37 @@ for (const [hypervisor, kernel, language] of [
     assert.deepEqual(await vm.invoke(), { status: 200, body: vm.sample.good.answer });
   });
 }
+
+/** The console names each request, so it shows from which point a guest has gone on. */
+async function nextRequest(vm: Vm): Promise<string | undefined> {
+  assert.equal((await vm.invoke(vm.sample.bad.event)).status, 500);
+  return (await vm.console()).match(/request-\d+/g)?.at(-1);
+}
+
+test("firecracker restores snapshots", { ...patient, skip: missing("firecracker") }, async (t) => {
+  const vm = await host.startVm({
+    name: "saved",
+    hypervisor: "firecracker",
+    function: "c",
+    trackDirtyPages: true,
+  });
+  t.after(() => vm.stop());
+  const full = await vm.snapshot();
+  assert.equal(await nextRequest(vm), "request-1");
+  const diff = await vm.snapshot({ diff: true });
+  for (const userfaultfd of [false, true]) {
+    assert.equal(await nextRequest(await vm.restore(full, { userfaultfd })), "request-1");
+    assert.equal(await nextRequest(await vm.restore(diff, { userfaultfd })), "request-2");
+  }
+});
+
+test("qemu migrates and resets a guest", patient, async (t) => {
+  const vm = await host.startVm({ name: "moved", function: "c", reboots: true });
+  t.after(() => vm.stop());
+  const { pid } = vm;
+  assert.equal(await nextRequest(vm), "request-1");
+  assert.equal(await nextRequest(await vm.migrate()), "request-2");
+  assert.notEqual(vm.pid, pid);
+  await vm.reset();
+  assert.equal(await nextRequest(vm), "request-1");
+});

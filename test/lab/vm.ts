@@ -2,10 +2,12 @@ import { guestDisk, guestInitramfs } from "./guest";
 import type { Host } from "./host/host";
 import { type Answer, call } from "./http";
 import { HYPERVISORS, type HypervisorName } from "./hypervisors";
+import { migrate, qmp } from "./hypervisors/qemu";
 import { getKernel, KERNELS, type KernelSpec } from "./kernel";
 import { lab } from "./paths";
 import { type Argv, expectText } from "./process";
 import { type Sample, SAMPLES } from "./samples";
+import { loadSnapshot, saveSnapshot, type Snapshot } from "./snapshot";
 
 export interface VmOptions {
   name: string;
@@ -19,6 +21,10 @@ export interface VmOptions {
   vcpus?: number;
   /** Adds sshd and a shell to the guest, as the benchmark's baseline. */
   ssh?: boolean;
+  /** For QEMU: a reset, also after a panic, boots the guest again and does not end the VM. */
+  reboots?: boolean;
+  /** For Firecracker's diff snapshots. */
+  trackDirtyPages?: boolean;
   /** Added to the hypervisor's command line. */
   extraArgs?: string[];
   kernelArgs?: string[];
@@ -32,13 +38,21 @@ const KERNEL_ARGS = [
 // On the emulator, some kernels crash when they use XSAVE, and a timer may tick late.
 const EMULATED_KERNEL_ARGS = ["noxsave", "no_timer_check", "tsc=reliable"];
 
-// Claims the lowest free number, and gives it a network, a disk and a new directory for logs.
+// Claims the lowest free number, and gives it a disk and a new directory for logs.
 const ALLOCATE = `
   n=1
   until mkdir /run/lab/vms/$n 2>/dev/null; do n=$((n + 1)); [ $n -lt 255 ]; done
   cp "$1" /run/lab/vms/$n/root.ext4
-  printf '%s\\n' "tuntap add vm$n mode tap" "address add 192.168.$n.1/24 dev vm$n" "link set vm$n up" | ip -batch -
   echo $n "$(mktemp -d "/run/lab/logs/$2-XXXX")"`;
+
+// Every tap has the same MAC address, so that a guest that migrates finds its gateway unchanged.
+const ADD_TAP = `printf '%s\\n' "tuntap add $1 mode tap" "address add $2 dev $1" \\
+  "link set $1 address 02:00:00:00:00:01 up" | ip -batch -`;
+
+const AWAIT_LISTENER =
+  'until grep -q " 00010000 .* $1$" /proc/net/unix; do kill -0 $2; sleep 0.1; done';
+
+const READY = "init: the function is ready";
 
 /** A lambda VM on the lab's host. */
 export class Vm {
@@ -48,17 +62,20 @@ export class Vm {
   readonly address: string;
   /** The file on the host that holds the serial console's output. */
   readonly consoleLog: string;
-  /** The hypervisor's pid on the host. */
+  /** The hypervisor's pid on the host. A restore or a migration changes it. */
   pid = 0;
 
   private readonly directory: string;
   private readonly hypervisor;
   private readonly sockets = new Map<string, Promise<string>>();
+  private migrations = 0;
+  /** What the next diff snapshot is layered onto. */
+  private base?: Snapshot;
   private stopped?: Promise<void>;
 
   private constructor(
     private readonly host: Host,
-    options: VmOptions,
+    private readonly options: VmOptions,
     private readonly number: number,
     private readonly logs: string,
   ) {
@@ -76,7 +93,7 @@ export class Vm {
     const allocation = await host.sh(ALLOCATE, disk, options.name.replace(/[^\w-]/g, "_"));
     const [number, logs = ""] = allocation.trim().split(" ");
     const vm = new Vm(host, options, Number(number), logs);
-    await vm.boot(options);
+    await vm.boot();
     return vm;
   }
 
@@ -107,7 +124,7 @@ export class Vm {
 
   /** The hypervisor's QMP or API socket, forwarded to this machine. */
   control(): Promise<string> {
-    return this.socket(`${this.directory}/control.sock`);
+    return this.socket(this.controlPath);
   }
 
   async pause(): Promise<void> {
@@ -116,6 +133,51 @@ export class Vm {
 
   async resume(): Promise<void> {
     await this.hypervisor.setPaused(await this.control(), false);
+  }
+
+  /** Firecracker: pauses, saves and resumes. A diff is layered onto the last one saved or restored. */
+  async snapshot({ diff = false } = {}): Promise<Snapshot> {
+    if (diff && !(this.base && this.options.trackDirtyPages)) {
+      throw new Error("A diff snapshot needs trackDirtyPages, and an earlier snapshot");
+    }
+    await this.pause();
+    const base = diff ? this.base : undefined;
+    this.base = await saveSnapshot(this.host, await this.control(), this.disk, base);
+    await this.resume();
+    return this.base;
+  }
+
+  /** Firecracker: kills the hypervisor, and goes on from the snapshot in a new one. */
+  async restore(snapshot: Snapshot, { userfaultfd = false } = {}): Promise<this> {
+    await this.host.end(this.pid, "SIGKILL");
+    await this.host.output(["rm", this.controlPath]);
+    await this.launch({ incoming: true });
+    const options = { userfaultfd, trackDirtyPages: this.options.trackDirtyPages ?? false };
+    await loadSnapshot(this.host, await this.control(), this.disk, snapshot, options);
+    this.base = snapshot;
+    return this;
+  }
+
+  /** QEMU: migrates live to a new hypervisor, and kills the old one. */
+  async migrate(): Promise<this> {
+    const source = { pid: this.pid, tap: this.tap, control: await this.control() };
+    this.migrations += 1;
+    try {
+      await this.addTap();
+      await this.launch({ incoming: true });
+      await migrate(source.control, await this.control(), `${this.controlPath}.migration`);
+    } finally {
+      await this.host.end(source.pid, "SIGKILL");
+      await this.host.output(["ip", "link", "delete", source.tap]);
+    }
+    return this;
+  }
+
+  /** QEMU, with `reboots`: presses the reset button, and waits until the function is ready again. */
+  async reset(): Promise<void> {
+    const boots = (await this.console()).split(READY).length;
+    await qmp(await this.control(), "system_reset");
+    await this.expectConsole(new RegExp(`(${READY}[^]*?){${boots}}`));
   }
 
   /** Kills the hypervisor. Its logs stay. */
@@ -127,7 +189,29 @@ export class Vm {
     return `${this.name}: pid ${this.pid}, address ${this.address}, console ${this.consoleLog}`;
   }
 
-  private async boot(options: VmOptions): Promise<void> {
+  private get disk(): string {
+    return `${this.directory}/root.ext4`;
+  }
+
+  private get controlPath(): string {
+    return `${this.directory}/control-${this.migrations}.sock`;
+  }
+
+  private get tap(): string {
+    return `vm${this.number}-${this.migrations}`;
+  }
+
+  private async boot(): Promise<void> {
+    await this.addTap();
+    await this.launch({ incoming: false });
+  }
+
+  private async addTap(): Promise<void> {
+    await this.host.sh(ADD_TAP, this.tap, `192.168.${this.number}.1/24`);
+  }
+
+  private async launch({ incoming }: { incoming: boolean }): Promise<void> {
+    const { options } = this;
     const { kernel: spec = "lambda", vcpus = 1, memoryMib = 128 } = options;
     const kernel = await getKernel(typeof spec === "string" ? KERNELS[spec] : spec);
     const { argv, files = {} } = this.hypervisor.launch({
@@ -142,10 +226,13 @@ export class Vm {
         ...(options.kernelArgs ?? []),
       ],
       initramfs: await guestInitramfs(kernel),
-      disk: `${this.directory}/root.ext4`,
-      tap: `vm${this.number}`,
-      control: `${this.directory}/control.sock`,
+      disk: this.disk,
+      tap: this.tap,
+      control: this.controlPath,
       console: this.consoleLog,
+      reboots: options.reboots ?? false,
+      trackDirtyPages: options.trackDirtyPages ?? false,
+      incoming,
     });
     for (const [name, stdin] of Object.entries(files)) {
       await this.host.output(["tee", `${this.directory}/${name}`], { stdin });
@@ -161,11 +248,12 @@ export class Vm {
       await this.stop();
       throw new Error(`The VM ${this.name} did not start:\n${result.stderr.toString()}`);
     }
+    if (incoming) await this.host.sh(AWAIT_LISTENER, this.controlPath, String(this.pid));
   }
 
   private async release(): Promise<void> {
     if (this.pid > 0) await this.host.end(this.pid, "SIGKILL");
-    await this.host.sh('ip link delete "$1"; rm -r "$2"', `vm${this.number}`, this.directory);
+    await this.host.sh('ip link delete "$1"; rm -r "$2"', this.tap, this.directory);
   }
 
   private socket(remote: string): Promise<string> {

@@ -15,6 +15,11 @@ export interface Machine {
   control: string;
   /** The file that the serial console is to reach. */
   console: string;
+  /** Whether a reset boots the guest again, rather than ending the hypervisor. */
+  reboots: boolean;
+  trackDirtyPages: boolean;
+  /** Whether to boot nothing, and wait for a snapshot or a migration. */
+  incoming: boolean;
 }
 
 export interface Launch {

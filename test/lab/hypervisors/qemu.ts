@@ -1,5 +1,6 @@
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
 
 import type { Hypervisor } from "./hypervisor";
 
@@ -18,8 +19,15 @@ export const qemu: Hypervisor = {
         program,
         ...["-name", machine.name, "-M", `microvm,acpi=${acpi},rtc=on`, "-accel", "kvm"],
         ...["-cpu", "host", "-smp", String(machine.vcpus), "-m", String(machine.memoryMib)],
-        ...["-sandbox", "on", "-display", "none", "-nodefaults", "-no-user-config", "-no-reboot"],
-        ...["-serial", `file:${machine.console}`],
+        ...["-sandbox", "on", "-display", "none", "-nodefaults", "-no-user-config"],
+        ...(machine.reboots ? [] : ["-no-reboot"]),
+        ...(machine.incoming ? ["-incoming", "defer"] : []),
+        ...[
+          "-chardev",
+          `file,id=console,path=${machine.console},append=on`,
+          "-serial",
+          "chardev:console",
+        ],
         ...["-qmp", `unix:${machine.control},server=on,wait=off`],
         ...["-drive", `id=root,file=${machine.disk},format=raw,if=none`],
         ...["-device", "virtio-blk-device,drive=root"],
@@ -35,6 +43,22 @@ export const qemu: Hypervisor = {
     await qmp(control, paused ? "stop" : "cont");
   },
 };
+
+/** Moves a running guest between two QEMUs, given their control sockets, through `socket`. */
+export async function migrate(from: string, to: string, socket: string): Promise<void> {
+  const uri = `unix:${socket}`;
+  await qmp(to, "migrate-incoming", { uri });
+  await qmp(from, "migrate", { uri });
+  for (const control of [from, to]) {
+    for (;;) {
+      const info = (await qmp(control, "query-migrate")) as { status?: string };
+      if (info.status === "completed") break;
+      if (info.status === "failed")
+        throw new Error(`The migration failed: ${JSON.stringify(info)}`);
+      await setTimeout(200);
+    }
+  }
+}
 
 /** Runs one QMP command and gives its result. */
 export async function qmp(control: string, execute: string, args: object = {}): Promise<unknown> {
