@@ -28,9 +28,8 @@ pub fn launch(command: &Command, stdio: [OwnedFd; 3]) -> Result<Pid> {
         "a debugger runs outside the container; give only one of the two"
     );
     // SAFETY: the agent has one thread.
-    if let ForkResult::Parent { child } =
-        unsafe { fork() }.context("the guest cannot start another process")?
-    {
+    let forked = unsafe { fork() };
+    if let ForkResult::Parent { child } = forked.context("the guest cannot start another process")? {
         return Ok(child);
     }
     let Err(error) = become_command(command, stdio);

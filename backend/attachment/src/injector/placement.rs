@@ -37,11 +37,7 @@ impl Placement {
         let mut free_ids = (0..slot_limit).rev().filter(|id| vm.slots.iter().all(|slot| slot.id != *id));
         let slot_ids = free_ids.next().zip(free_ids.next()).context("the VM has no free memory slot")?.into();
 
-        let has_own_io_apic = !vm.routes.iter().any(|route| matches!(route, Route::Pin { .. }));
-        let pins = (FIRST_PIN..PINS)
-            .filter(|pin| has_own_io_apic || line_of(vm, *pin).is_some())
-            .map(|pin| 1 << pin)
-            .sum();
+        let pins = (FIRST_PIN..PINS).filter(|pin| is_usable(vm, *pin)).map(|pin| 1 << pin).sum();
         Ok(Self { address, slot_ids, pins })
     }
 
@@ -64,12 +60,25 @@ pub fn is_window(slot: &Slot) -> bool {
         == (READ_ONLY_SIZE, Window::SIZE - READ_ONLY_SIZE)
 }
 
+fn is_usable(vm: &Vm, pin: u32) -> bool {
+    if vm.routes.iter().any(|route| matches!(route, Route::Pin { .. })) {
+        return line_of(vm, pin).is_some();
+    }
+    // The hypervisor runs the I/O APIC. QEMU's microvm runs two, and gives their pins of one number
+    // the same line, so a pin that looks unused in ours may carry a device's interrupts in the other.
+    !vm.routes.iter().any(|route| {
+        matches!(*route, Route::Message { gsi, vector } if gsi == pin && ![0, INTERRUPT_VECTOR].contains(&vector))
+    })
+}
+
 /// The line that leads to `pin`, once the loader has aimed that at its vector.
 pub fn line_of(vm: &Vm, pin: u32) -> Option<u32> {
-    vm.routes.iter().find_map(|route| match *route {
+    let lines = vm.routes.iter().filter_map(|route| match *route {
         Route::Pin { gsi, pin: routed } => (routed == pin).then_some(gsi),
         Route::Message { gsi, vector } => (vector == INTERRUPT_VECTOR).then_some(gsi),
-    })
+    });
+    // A pin that an earlier attachment used may have kept its route.
+    lines.min_by_key(|line| *line != pin)
 }
 
 #[cfg(test)]
@@ -103,5 +112,16 @@ mod tests {
             assert_eq!(placement.slots(0).map(|slot| is_window(&slot)), [false, true]);
         }
         assert!(Placement::choose(&vm(36, 1 << 36), 509).is_err());
+    }
+
+    #[test]
+    fn leaves_alone_a_line_that_a_second_io_apic_uses() {
+        let routes = [(23, 0x23), (22, INTERRUPT_VECTOR), (21, INTERRUPT_VECTOR), (20, 0)];
+        let vm = Vm {
+            routes: routes.map(|(gsi, vector)| Route::Message { gsi, vector }).into(),
+            ..vm(40, 1 << 30)
+        };
+        assert_eq!(Placement::choose(&vm, 509).unwrap().pins >> 20, 0b0111);
+        assert_eq!(line_of(&vm, 21), Some(21));
     }
 }

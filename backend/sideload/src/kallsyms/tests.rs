@@ -73,7 +73,7 @@ fn constants(format: Format) -> Vec<u8> {
     }
     bytes.extend((COUNT as u32).to_le_bytes());
     align(&mut bytes, format.alignment);
-    let (names, mut markers) = (bytes.len(), vec![]);
+    let (names, mut markers) = (bytes.len(), Vec::<u8>::new());
     for index in 0..COUNT {
         if index % 256 == 0 {
             markers.extend(&(bytes.len() - names).to_le_bytes()[..if format.wide_markers { 8 } else { 4 }]);
@@ -92,7 +92,7 @@ fn constants(format: Format) -> Vec<u8> {
         bytes.extend((0..COUNT as u32).flat_map(|index| index.to_be_bytes().into_iter().skip(1)));
         align(&mut bytes, format.alignment);
     }
-    let (tokens, mut index) = (bytes.len(), vec![]);
+    let (tokens, mut index) = (bytes.len(), Vec::<u8>::new());
     for token in 0..=255u8 {
         index.extend(((bytes.len() - tokens) as u16).to_le_bytes());
         bytes.extend(if token.is_ascii_alphanumeric() { vec![token, 0] } else { b"__\0".to_vec() });
