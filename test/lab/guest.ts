@@ -21,12 +21,16 @@ async function buildInit(): Promise<string> {
 }
 
 /** An initramfs with the drivers for the guest's disk and network, unless they are built in. */
-export async function guestInitramfs(kernel: Kernel): Promise<string | undefined> {
-  const drivers = ["virtio_mmio", "virtio_blk", "virtio_net"];
+export async function guestInitramfs(
+  kernel: Kernel,
+  transports = ["virtio_mmio"],
+): Promise<string | undefined> {
+  const drivers = [...transports, "virtio_blk", "virtio_net"];
   if (drivers.every((driver) => kernel.has(driver.toUpperCase()))) return undefined;
 
   const init = await buildInit();
-  const directory = await cached("initramfs", [recipe, kernel.directory, init], async (into) => {
+  const inputs = [recipe, kernel.directory, init, drivers];
+  const directory = await cached("initramfs", inputs, async (into) => {
     const root = join(into, "root");
     await makeDirectories(root, ["dev", "disk"]);
     await cp(init, join(root, "init"));
@@ -36,20 +40,22 @@ export async function guestInitramfs(kernel: Kernel): Promise<string | undefined
   return join(directory, "initramfs");
 }
 
-export async function guestDisk(sample: Sample, ssh: boolean): Promise<string> {
+/** `files` is a directory in the cache, whose contents are added to the root. */
+export async function guestDisk(sample: Sample, ssh: boolean, files?: string): Promise<string> {
   const init = await buildInit();
   const program = await programOf(sample);
   const key = ssh && sources(join(await sshKeys(), "client.pub"));
   const directory = await cached(
     `disk-${sample.name}`,
-    [recipe, init, program, key],
+    [recipe, init, program, key, files],
     async (into) => {
       const root = join(into, "root");
       const container = join(root, "function");
-      await makeDirectories(root, ["dev", "proc", "sys"]);
+      await makeDirectories(root, ["dev", "proc", "sys", "tmp"]);
       await makeDirectories(container, ["dev", "proc", "tmp"]);
       await cp(init, join(root, "init"));
       await install(program, container, `/var/task/${sample.name}`);
+      if (files) await output(["cp", "-R", `${files}/.`, root]);
       await output(["chmod", "-R", "go=u-w", root]);
       if (ssh) await addSshd(root);
       await packDisk(root, join(into, "root.ext4"));

@@ -2,6 +2,7 @@ import { guestDisk, guestInitramfs } from "./guest";
 import type { Host } from "./host/host";
 import { type Answer, call } from "./http";
 import { HYPERVISORS, type HypervisorName } from "./hypervisors";
+import { TAP_USER } from "./hypervisors/hypervisor";
 import { migrate, qmp } from "./hypervisors/qemu";
 import { getKernel, KERNELS, type KernelSpec } from "./kernel";
 import { lab } from "./paths";
@@ -13,7 +14,7 @@ export interface VmOptions {
   name: string;
   /** By default QEMU, as a microvm. */
   hypervisor?: HypervisorName;
-  /** By default `lambda`. */
+  /** By default `lambda`, or `debian` where the devices are on PCI. */
   kernel?: keyof typeof KERNELS | KernelSpec;
   /** By default `rust`. */
   function?: keyof typeof SAMPLES;
@@ -21,6 +22,10 @@ export interface VmOptions {
   vcpus?: number;
   /** Adds sshd and a shell to the guest, as the benchmark's baseline. */
   ssh?: boolean;
+  /** A directory in the cache, whose contents are added to the root. Init runs /etc/rc, if any. */
+  files?: string;
+  /** False leaves the module virtio_mmio unloaded, in a guest whose own devices are on PCI. */
+  virtioMmio?: boolean;
   /** For QEMU: a reset, also after a panic, boots the guest again and does not end the VM. */
   reboots?: boolean;
   /** For Firecracker's diff snapshots. */
@@ -31,7 +36,7 @@ export interface VmOptions {
 }
 
 const KERNEL_ARGS = [
-  ...["console=ttyS0", "loglevel=3", "panic_on_warn=1", "panic=-1", "pci=off"],
+  ...["console=ttyS0", "loglevel=3", "panic_on_warn=1", "panic=-1"],
   ...["root=/dev/vda", "rw", "init=/init"],
 ];
 
@@ -46,7 +51,7 @@ const ALLOCATE = `
   echo $n "$(mktemp -d "/run/lab/logs/$2-XXXX")"`;
 
 // Every tap has the same MAC address, so that a guest that migrates finds its gateway unchanged.
-const ADD_TAP = `printf '%s\\n' "tuntap add $1 mode tap" "address add $2 dev $1" \\
+const ADD_TAP = `printf '%s\\n' "tuntap add $1 mode tap user ${TAP_USER}" "address add $2 dev $1" \\
   "link set $1 address 02:00:00:00:00:01 up" | ip -batch -`;
 
 const AWAIT_LISTENER =
@@ -89,7 +94,11 @@ export class Vm {
 
   /** Resolves when the function waits for its first request. */
   static async start(host: Host, options: VmOptions): Promise<Vm> {
-    const disk = await guestDisk(SAMPLES[options.function ?? "rust"], options.ssh ?? false);
+    const disk = await guestDisk(
+      SAMPLES[options.function ?? "rust"],
+      options.ssh ?? false,
+      options.files,
+    );
     const allocation = await host.sh(ALLOCATE, disk, options.name.replace(/[^\w-]/g, "_"));
     const [number, logs = ""] = allocation.trim().split(" ");
     const vm = new Vm(host, options, Number(number), logs);
@@ -128,11 +137,11 @@ export class Vm {
   }
 
   async pause(): Promise<void> {
-    await this.hypervisor.setPaused(await this.control(), true);
+    await this.setPaused(true);
   }
 
   async resume(): Promise<void> {
-    await this.hypervisor.setPaused(await this.control(), false);
+    await this.setPaused(false);
   }
 
   /** Firecracker: pauses, saves and resumes. A diff is layered onto the last one saved or restored. */
@@ -201,6 +210,12 @@ export class Vm {
     return `vm${this.number}-${this.migrations}`;
   }
 
+  private async setPaused(paused: boolean): Promise<void> {
+    if (!this.hypervisor.setPaused)
+      throw new Error(`The lab cannot pause ${this.options.hypervisor}`);
+    await this.hypervisor.setPaused(await this.control(), paused);
+  }
+
   private async boot(): Promise<void> {
     await this.addTap();
     await this.launch({ incoming: false });
@@ -212,7 +227,14 @@ export class Vm {
 
   private async launch({ incoming }: { incoming: boolean }): Promise<void> {
     const { options } = this;
-    const { kernel: spec = "lambda", vcpus = 1, memoryMib = 128 } = options;
+    const pci = this.hypervisor.bus === "pci";
+    const {
+      kernel: spec = pci ? "debian" : "lambda",
+      vcpus = 1,
+      memoryMib = 128,
+      virtioMmio = true,
+    } = options;
+    const transports = [...(pci ? ["virtio_pci"] : []), ...(virtioMmio ? ["virtio_mmio"] : [])];
     const kernel = await getKernel(typeof spec === "string" ? KERNELS[spec] : spec);
     const { argv, files = {} } = this.hypervisor.launch({
       name: this.name,
@@ -221,11 +243,12 @@ export class Vm {
       kernel,
       kernelArgs: [
         ...KERNEL_ARGS,
+        ...(pci ? [] : ["pci=off"]),
         ...(this.host.emulated ? EMULATED_KERNEL_ARGS : []),
         `lab_address=${this.address}`,
         ...(options.kernelArgs ?? []),
       ],
-      initramfs: await guestInitramfs(kernel),
+      initramfs: await guestInitramfs(kernel, transports),
       disk: this.disk,
       tap: this.tap,
       control: this.controlPath,

@@ -19,7 +19,7 @@ export interface HostOptions {
   name?: string;
   /** By default, $GRAPNEL_LAB_HOST, or else native where that works. */
   kind?: "native" | "emulated";
-  /** The Debian suite of the host's kernel. Implies an emulated host. */
+  /** The Debian suite of the host's kernel, by default $GRAPNEL_LAB_SUITE. Implies an emulated host. */
   suite?: string;
   /** The memory of an emulated host. */
   memoryMib?: number;
@@ -27,7 +27,8 @@ export interface HostOptions {
 
 export async function startHost(options: HostOptions = {}): Promise<Host> {
   await step([join(repository, "scripts/setup"), "lab"]);
-  const kind = options.suite ? "emulated" : (options.kind ?? process.env.GRAPNEL_LAB_HOST);
+  const { suite = process.env.GRAPNEL_LAB_SUITE, memoryMib = 6144 } = options;
+  const kind = suite ? "emulated" : (options.kind ?? process.env.GRAPNEL_LAB_HOST);
   const emulated = kind ? kind !== "native" : !(await canHostNatively());
 
   const name = options.name ?? basename(process.argv[1] ?? "lab").replace(/\..*/, "");
@@ -40,9 +41,8 @@ export async function startHost(options: HostOptions = {}): Promise<Host> {
   await configureSsh(state);
 
   const serve: Argv = [join(__dirname, "serve"), state];
-  const { suite = SUITE, memoryMib = 4096 } = options;
   const machine = emulated
-    ? await emulatedHost(serve, { suite, memoryMib, state, logs })
+    ? await emulatedHost(serve, { suite: suite || SUITE, memoryMib, state, logs })
     : nativeHost(serve);
   await writeScript(join(state, "machine"), machine);
 

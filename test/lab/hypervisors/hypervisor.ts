@@ -1,6 +1,9 @@
 import type { Kernel } from "../kernel";
 import type { Argv } from "../process";
 
+/** Owns the tap devices, so that a hypervisor can open one without privileges. */
+export const TAP_USER = 3000;
+
 /** A VM to boot. Paths are the host's. */
 export interface Machine {
   name: string;
@@ -29,10 +32,13 @@ export interface Launch {
 }
 
 export interface Hypervisor {
-  program: string;
+  /** What must be on PATH. */
+  programs: string[];
+  /** Where the guest finds its disk and network. The lambda kernel has no PCI. */
+  bus: "mmio" | "pci";
   /** Whether it writes the console to stdout, rather than to a file that it is told. */
   consoleOnStdout: boolean;
   launch(machine: Machine): Launch;
   /** `control` is the machine's socket, forwarded to this machine. */
-  setPaused(control: string, paused: boolean): Promise<void>;
+  setPaused?(control: string, paused: boolean): Promise<void>;
 }

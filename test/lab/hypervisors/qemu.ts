@@ -6,18 +6,21 @@ import type { Hypervisor } from "./hypervisor";
 
 const program = "qemu-system-x86_64";
 
-export const qemu: Hypervisor = {
-  program,
+export const qemu = (board: "microvm" | "pc" | "q35"): Hypervisor => ({
+  programs: [program],
+  bus: board === "microvm" ? "mmio" : "pci",
   consoleOnStdout: false,
 
   launch(machine) {
     // Without ACPI, QEMU names the devices on the kernel's command line.
     const acpi = machine.kernel.has("ACPI") ? "on" : "off";
+    const [type, device] =
+      board === "microvm" ? [`microvm,acpi=${acpi},rtc=on`, "device"] : [board, "pci"];
     const kernelArgs = [...machine.kernelArgs, "reboot=t"];
     return {
       argv: [
         program,
-        ...["-name", machine.name, "-M", `microvm,acpi=${acpi},rtc=on`, "-accel", "kvm"],
+        ...["-name", machine.name, "-M", type, "-accel", "kvm"],
         ...["-cpu", "host", "-smp", String(machine.vcpus), "-m", String(machine.memoryMib)],
         ...["-sandbox", "on", "-display", "none", "-nodefaults", "-no-user-config"],
         ...(machine.reboots ? [] : ["-no-reboot"]),
@@ -30,9 +33,9 @@ export const qemu: Hypervisor = {
         ],
         ...["-qmp", `unix:${machine.control},server=on,wait=off`],
         ...["-drive", `id=root,file=${machine.disk},format=raw,if=none`],
-        ...["-device", "virtio-blk-device,drive=root"],
+        ...["-device", `virtio-blk-${device},drive=root`],
         ...["-netdev", `tap,id=net,ifname=${machine.tap},script=no,downscript=no`],
-        ...["-device", "virtio-net-device,netdev=net"],
+        ...["-device", `virtio-net-${device},netdev=net`],
         ...["-kernel", machine.kernel.bzImage, "-append", kernelArgs.join(" ")],
         ...(machine.initramfs ? ["-initrd", machine.initramfs] : []),
       ],
@@ -42,7 +45,7 @@ export const qemu: Hypervisor = {
   async setPaused(control, paused) {
     await qmp(control, paused ? "stop" : "cont");
   },
-};
+});
 
 /** Moves a running guest between two QEMUs, given their control sockets, through `socket`. */
 export async function migrate(from: string, to: string, socket: string): Promise<void> {

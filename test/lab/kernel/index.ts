@@ -54,6 +54,15 @@ export async function copyModules(kernel: Kernel, drivers: string[], into: strin
   }
 }
 
+/** A guest's files: /lib/modules as Debian ships it, but with only this module in it. */
+export async function moduleFiles(kernel: Kernel, module: string): Promise<string> {
+  return cached(`module-${module}`, [kernel.directory], async (into) => {
+    const copy = 'find lib/modules/ -name "$0.ko*" -exec cp --parents -t "$1" {} +';
+    await output(["sh", "-c", copy, module, into], { cwd: kernel.directory });
+    await output([which("depmod") ?? "depmod", "-b", into, await release(kernel.directory)]);
+  });
+}
+
 async function release(directory: string): Promise<string> {
   return (await readdir(join(directory, "lib/modules"))).join();
 }

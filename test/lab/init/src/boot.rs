@@ -28,9 +28,8 @@ pub fn leave_initramfs() -> Result<()> {
     if !Path::new("/modules").exists() {
         return Ok(());
     }
-    let mut modules = fs::read_dir("/modules")?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<io::Result<Vec<_>>>()?;
+    let mut modules =
+        fs::read_dir("/modules")?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     modules.sort();
     for module in modules {
         finit_module(File::open(&module)?, c"", ModuleInitFlags::empty())
@@ -38,13 +37,7 @@ pub fn leave_initramfs() -> Result<()> {
     }
 
     mount_new("devtmpfs", "/dev")?;
-    mount(
-        Some("/dev/vda"),
-        "/disk",
-        Some("ext4"),
-        MsFlags::empty(),
-        NONE,
-    )?;
+    mount(Some("/dev/vda"), "/disk", Some("ext4"), MsFlags::empty(), NONE)?;
     // Files in an initramfs hold memory for as long as they exist.
     fs::remove_dir_all("/modules")?;
     fs::remove_file("/init")?;

@@ -17,11 +17,7 @@ pub struct Response {
 
 impl Response {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self {
-            status,
-            headers: Vec::new(),
-            body: body.into(),
-        }
+        Self { status, headers: Vec::new(), body: body.into() }
     }
 }
 
@@ -66,10 +62,7 @@ fn read_request(reader: &mut BufReader<&TcpStream>) -> io::Result<Request> {
     }
     let mut body = vec![0; length];
     reader.read_exact(&mut body)?;
-    Ok(Request {
-        path: path.to_owned(),
-        body,
-    })
+    Ok(Request { path: path.to_owned(), body })
 }
 
 fn encode(response: &Response) -> io::Result<Vec<u8>> {

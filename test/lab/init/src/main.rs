@@ -5,6 +5,7 @@ mod container;
 mod http;
 mod network;
 mod platform;
+mod state;
 
 use std::path::Path;
 use std::process::Command;
@@ -15,8 +16,8 @@ use nix::sys::wait::{WaitStatus, wait};
 
 use platform::Platform;
 
-/// Present only in the guests that the benchmark compares with.
-const SSHD: &str = "/usr/sbin/sshd";
+/// Present only in some guests. Each returns once its service is up.
+const SERVICES: [&str; 2] = ["/usr/sbin/sshd", "/etc/rc"];
 
 fn main() -> Result<()> {
     boot::leave_initramfs().context("leaving the initramfs")?;
@@ -27,10 +28,12 @@ fn main() -> Result<()> {
     network::bring_up("lo", "127.0.0.1".parse()?).context("configuring lo")?;
     network::bring_up("eth0", address.parse()?).context("configuring eth0")?;
 
-    if Path::new(SSHD).exists() {
-        // Without -D, sshd returns once it listens.
-        let status = Command::new(SSHD).status().context("starting sshd")?;
-        anyhow::ensure!(status.success(), "sshd: {status}");
+    for service in SERVICES.into_iter().filter(|path| Path::new(path).exists()) {
+        let status = Command::new(service).status().context(service)?;
+        anyhow::ensure!(status.success(), "{service}: {status}");
+    }
+    if let Ok(state) = std::env::var("lab_state") {
+        state::enter(&state).context("entering lab_state")?;
     }
 
     let platform = Platform::start().context("starting the platform")?;
@@ -39,9 +42,7 @@ fn main() -> Result<()> {
     // The function is never restarted, so that a test cannot overlook its death.
     loop {
         match wait() {
-            Ok(status @ (WaitStatus::Exited(pid, _) | WaitStatus::Signaled(pid, ..)))
-                if pid == function =>
-            {
+            Ok(status @ (WaitStatus::Exited(pid, _) | WaitStatus::Signaled(pid, ..))) if pid == function => {
                 println!("init: ERROR the function ended: {status:?}");
                 platform.close();
             }

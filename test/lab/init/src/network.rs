@@ -8,10 +8,7 @@ use std::os::fd::AsRawFd;
 pub fn bring_up(interface: &str, address: Ipv4Addr) -> io::Result<()> {
     let mut sa_data = [0; 14];
     sa_data[2..6].copy_from_slice(&address.octets().map(u8::cast_signed));
-    let ifru_addr = libc::sockaddr {
-        sa_family: libc::AF_INET as libc::sa_family_t,
-        sa_data,
-    };
+    let ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data };
     let ifru_flags = libc::IFF_UP as libc::c_short;
     set(interface, libc::SIOCSIFADDR, Value { ifru_addr })?;
     set(interface, libc::SIOCSIFFLAGS, Value { ifru_flags })
@@ -20,10 +17,7 @@ pub fn bring_up(interface: &str, address: Ipv4Addr) -> io::Result<()> {
 type Value = libc::__c_anonymous_ifr_ifru;
 
 fn set(interface: &str, operation: libc::Ioctl, value: Value) -> io::Result<()> {
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: value,
-    };
+    let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: value };
     for (slot, byte) in request.ifr_name.iter_mut().zip(interface.bytes()) {
         *slot = byte.cast_signed();
     }

@@ -18,6 +18,9 @@ const ARN: &str = "arn:aws:lambda:local:000000000000:function:lab";
 /// Stated to the function but not enforced: it may be stopped at a breakpoint.
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
+/// Completes when the function first asks for an event.
+pub static READY: Once = Once::new();
+
 #[derive(Default)]
 pub struct Platform {
     state: Mutex<State>,
@@ -60,9 +63,7 @@ impl Platform {
             }
             answer
         };
-        answer
-            .recv()
-            .unwrap_or_else(|_| Response::new(502, r#"{"errorType":"Runtime.ExitError"}"#))
+        answer.recv().unwrap_or_else(|_| Response::new(502, r#"{"errorType":"Runtime.ExitError"}"#))
     }
 
     fn route(&self, request: Request) -> Response {
@@ -77,7 +78,6 @@ impl Platform {
 
     fn next(&self) -> Response {
         // The lab waits for this line.
-        static READY: Once = Once::new();
         READY.call_once(|| println!("init: the function is ready"));
 
         let state = self.state.lock().unwrap();
