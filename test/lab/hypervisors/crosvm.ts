@@ -1,3 +1,5 @@
+import { dirname, join } from "node:path";
+
 import type { Hypervisor } from "./hypervisor";
 
 const program = "crosvm";
@@ -9,8 +11,11 @@ export const crosvm: Hypervisor = {
 
   launch: (machine) => ({
     argv: [
-      program,
-      ...["run", "--name", machine.name, "--socket", machine.control],
+      // The processes of its devices take an empty directory as their root.
+      "sh",
+      ...["-c", 'mkdir empty && exec "$@"', "sh", program, "run"],
+      ...["--pivot-root", join(dirname(machine.control), "empty")],
+      ...["--name", machine.name, "--socket", machine.control],
       ...["--cpus", String(machine.vcpus), "--mem", String(machine.memoryMib)],
       ...["--serial", `type=file,path=${machine.console},console=true`],
       ...["--block", machine.disk, "--net", `tap-name=${machine.tap}`],
