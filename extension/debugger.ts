@@ -67,7 +67,8 @@ async function prepare(
 async function attachAndChooseProcess(context: Context, vm: Vm, target: Target): Promise<number> {
   const { api } = context.backend;
   const debuggee = await withProgress(`Attaching to ${vm.name}`, async (report, signal) => {
-    for await (const { stage } of api.attach({ vm: vm.id }, { signal })) report(stage);
+    for await (const { stage } of api.attach({ vm: vm.id, waitIfPaused: true }, { signal }))
+      report(stage);
     if (target.pid !== undefined) return { pid: target.pid };
     report("Finding the function");
     const { processes } = await api.listProcesses({ vm: vm.id }, { signal });

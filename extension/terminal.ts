@@ -67,7 +67,10 @@ class VmTerminal implements vscode.Pseudoterminal {
     const { spawn } = await import("node-pty");
 
     if (!vm.attached) this.say(DIM, `Attaching to ${vm.name}. Press Ctrl-C to cancel.`);
-    for await (const { stage } of backend.api.attach({ vm: vm.id }, { signal })) {
+    for await (const { stage } of backend.api.attach(
+      { vm: vm.id, waitIfPaused: true },
+      { signal },
+    )) {
       this.say(DIM, stage);
     }
     signal.throwIfAborted();

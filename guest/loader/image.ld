@@ -12,5 +12,5 @@ SECTIONS {
   /DISCARD/ : { *(.eh_frame* .note* .comment .dyn* .*hash .gnu.version*) }
 }
 ASSERT(grapnel_entry == 1024, "the entry point has moved")
-ASSERT(SIZEOF(.bss) <= 4K, "the loader's variables must fit one page")
+ASSERT(SIZEOF(.bss) <= 48K, "the loader's variables must fit VARIABLES_SIZE")
 ASSERT(SIZEOF(.data) + SIZEOF(.rela.dyn) == 0, "nobody initialises or relocates the loader's data")

@@ -79,6 +79,11 @@ export class DapClient {
     return response.body as Body;
   }
 
+  async kill(): Promise<void> {
+    this.adapter.kill("SIGKILL");
+    await this.exited;
+  }
+
   /** Takes the oldest event of this name, and waits for one if need be. */
   async event<Body = unknown>(name: string): Promise<Body> {
     return (await this.take((message) => message.event === name)).body as Body;

@@ -171,10 +171,13 @@ test("a refusal stays readable, in a terminal and in a notification", async (t) 
   const shown = name.replaceAll("(", "\u200b(");
   await ui.row(shown, "paused").waitFor();
   await ui.clickRowButton(shown, "Open Terminal");
-  await ui.terminal(/paused.*Press Enter/).waitFor();
+  await ui.terminal(/paused; attaching when it next runs/).waitFor();
   await ui.clickRowButton(shown, "Attach Debugger");
   await ui.notification("paused").waitFor();
   assert.equal(await ui.notification("paused").getByRole("link").count(), 0);
+  await ui.notification("paused").getByRole("button", { name: "Cancel" }).click();
+  await vm.resume();
+  await ui.terminal(/grapnel:\/#/).waitFor();
 });
 
 test("without a backend, one is offered under sudo, and followed as it comes and goes", async (t) => {

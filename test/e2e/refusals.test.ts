@@ -1,9 +1,11 @@
 // Bad input gets a message that names the cause, and the VM is untouched.
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import { it } from "node:test";
 
 import { exitStatus, expectText, grapnel, run, serveSsh, type Vm } from "../lab";
-import { assertHealthy, patient, Rig } from "./rig";
+import { assertHealthy, type Listed, patient, Rig } from "./rig";
 
 let vm: Vm;
 let untouched: string;
@@ -103,6 +105,43 @@ it("admits root and the users that the operator named, and no one else", patient
   }
   await assertUntouched();
 });
+
+it(
+  "shows a user only the VMs that the operator gave them, and records what they do",
+  patient,
+  async (t) => {
+    const own = await rig.vm(t, { name: "shop-1", function: "c" });
+    const backend = await rig.host.startBackend({
+      socket: "/run/limited.sock",
+      allow: ["bob=shop-*"],
+    });
+    t.after(() => backend.stop());
+    const asBob = async (...args: string[]) => {
+      const { stdout, stderr } = await rig.host.run(
+        ["grapnel", "--host", "/run/limited.sock", ...args],
+        { user: "bob" },
+      );
+      return stdout.toString() + stderr.toString();
+    };
+    assert.deepEqual(
+      (JSON.parse(await asBob("list", "--json")) as Listed[]).map(({ name }) => name),
+      [own.name],
+    );
+    assert.match(
+      await asBob(...attach(vm.name)),
+      /there is no VM "thumbnails"; this host has shop-1\n/,
+    );
+    assert.match(await asBob("detach", String(vm.pid)), /not a KVM VM that you can use/);
+    assert.equal(await asBob("exec", own.name, "--", "echo", "mine\nforged"), "mine\nforged\n");
+    await asBob("detach", own.name);
+    const records = await readFile(join(rig.host.logs, "backend.log"), "utf8");
+    assert.match(
+      records,
+      /attach user=bob vm="shop-1".*\n.*exec user=bob vm="shop-1" .*"mine\\nforged"/,
+    );
+    await assertUntouched();
+  },
+);
 
 it("says what privilege is missing", patient, async () => {
   const asBob = async (...args: string[]) =>

@@ -7,6 +7,7 @@ import {
   type Backend,
   type BackendOptions,
   expectText,
+  functions,
   grapnel,
   type Host,
   PATIENCE_MS,
@@ -14,6 +15,7 @@ import {
   type Vm,
   type VmOptions,
 } from "../lab";
+import { DapClient } from "./dap-client";
 
 export const patient = { timeout: PATIENCE_MS };
 
@@ -67,6 +69,14 @@ export class Rig {
 
   spawn(...args: string[]): ChildProcessWithoutNullStreams {
     return spawn(grapnel, ["--host", this.backend.address, ...args]);
+  }
+
+  /** A debug session on the function, which ends with the test. */
+  async debug(t: TestContext, vm: Vm): Promise<DapClient> {
+    const dap = new DapClient(this.spawn("dap", String(vm.pid)));
+    t.after(() => dap.close());
+    await dap.attach({ workspaceFolders: [functions] });
+    return dap;
   }
 
   /** Runs a shell script in the overlay. */

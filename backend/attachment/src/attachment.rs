@@ -1,25 +1,20 @@
 //! The server's hold on an injector.
 
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream as StdUnixStream;
-use std::process::Stdio;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use command_fds::{CommandFdExt, FdMapping};
+use anyhow::{Result, anyhow, bail};
+use command_fds::FdMapping;
 use grapnel_hypervisor::Inventory;
-use grapnel_wire::{Decoder, ToHost, encode, printable};
-use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::process::{Child, Command};
+use grapnel_wire::{Action, IMAGE_BLOCK, ToHost, printable};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
 use crate::Channel;
-use crate::injector::{self, CHANNEL_FD, IMAGE_FD, INVENTORY_FD, Job, Report, SERVER_FD, Task};
+use crate::injector::{CHANNEL_FD, IMAGE_FD, Job, Report, Task};
+use crate::spawn::{Injector, Messages, reclaim, socket_pair};
 
 const READY_LIMIT: Duration = Duration::from_secs(120);
 
@@ -50,7 +45,7 @@ impl Attachment {
     ) -> Result<Self> {
         let (socket, injectors_end) = socket_pair()?;
         let fds = vec![
-            FdMapping { parent_fd: image.into(), child_fd: IMAGE_FD },
+            FdMapping { parent_fd: image.try_clone()?.into(), child_fd: IMAGE_FD },
             FdMapping { parent_fd: injectors_end, child_fd: CHANNEL_FD },
         ];
         let (from_guest, to_guest) = socket.into_split();
@@ -63,7 +58,9 @@ impl Attachment {
             let outcome = async {
                 let injector =
                     Injector::spawn(&inventory, Job { pid, id: id.clone(), task: Task::Attach }, fds).await?;
-                if let Some(outcome) = this.supervise(injector, Messages::new(from_guest), idle_limit).await {
+                if let Some(outcome) =
+                    this.supervise(injector, Messages::new(from_guest), image, idle_limit).await
+                {
                     return outcome;
                 }
                 this.leave("the backend's injector was killed; attach again");
@@ -132,13 +129,14 @@ impl Attachment {
         &self,
         mut injector: Injector,
         from_guest: Messages,
+        image: File,
         idle_limit: Duration,
     ) -> Option<Result<()>> {
         let dismissal = async {
             let mut phases = self.phase.subscribe();
             tokio::select! {
                 _ = phases.wait_for(|phase| matches!(phase, Phase::Leaving)) => {}
-                Err(error) = self.listen(from_guest) => self.leave(&format!("{error:#}")),
+                Err(error) = self.listen(from_guest, Arc::new(image)) => self.leave(&format!("{error:#}")),
                 reason = self.time_out(idle_limit) => self.leave(&reason),
             }
             let _ = injector.requests.shutdown().await;
@@ -148,6 +146,7 @@ impl Attachment {
             loop {
                 match injector.reports.next().await.ok()?? {
                     Report::Stage(stage) => self.advance(Phase::Starting(stage)),
+                    Report::Paused(paused) => self.channel.set_paused(paused),
                     Report::Broken(reason) => self.leave(&reason),
                     Report::Done(outcome) => return Some(outcome.map(drop).map_err(|error| anyhow!(error))),
                 }
@@ -158,23 +157,28 @@ impl Attachment {
         verdict
     }
 
-    async fn listen(&self, mut from_guest: Messages) -> Result<()> {
+    async fn listen(&self, mut from_guest: Messages, image: Arc<File>) -> Result<()> {
         // If the socket ends or breaks, the injector says why.
         while let Ok(Some(message)) = from_guest.next().await {
             match message {
                 ToHost::Started(Ok(())) => self.advance(Phase::Ready),
                 ToHost::Started(Err(reason)) => bail!(printable(&reason)),
                 ToHost::Stream(id, event) => self.channel.deliver(id, event)?,
+                ToHost::ReadImage(number) => {
+                    let image = image.clone();
+                    let block = tokio::task::spawn_blocking(move || read_block(&image, number)).await?;
+                    self.channel.send_large(0, Action::ImageBlock(block)).await?;
+                }
             }
         }
         Ok(())
     }
 
     async fn time_out(&self, idle_limit: Duration) -> String {
-        if tokio::time::timeout(READY_LIMIT, self.ready(|_| ())).await.is_err() {
-            return format!(
-                "the guest did not start the agent within {READY_LIMIT:?}; it is hung or overloaded, or the VM was paused"
-            );
+        while tokio::time::timeout(READY_LIMIT, self.ready(|_| ())).await.is_err() {
+            if !*self.channel.paused().borrow() {
+                return format!("the guest did not start the agent within {READY_LIMIT:?}; it is overloaded");
+            }
         }
         let mut busy = self.channel.busy();
         loop {
@@ -186,79 +190,10 @@ impl Attachment {
     }
 }
 
-/// Says why we could not attach to this VM, without changing it.
-pub async fn check(inventory: &Inventory, pid: u32, id: &str) -> Result<()> {
-    Injector::run(inventory, Job { pid, id: id.to_owned(), task: Task::Check }).await.map(drop)
-}
-
-/// Undoes what a backend that died has left in this VM, and says whether there was anything.
-pub async fn reclaim(inventory: &Inventory, pid: u32, id: &str) -> Result<bool> {
-    Injector::run(inventory, Job { pid, id: id.to_owned(), task: Task::Reclaim }).await
-}
-
-struct Injector {
-    process: Child,
-    requests: OwnedWriteHalf,
-    reports: Messages,
-}
-
-impl Injector {
-    async fn spawn(inventory: &Inventory, job: Job, mut fds: Vec<FdMapping>) -> Result<Self> {
-        let (socket, injectors_end) = socket_pair()?;
-        fds.push(FdMapping { parent_fd: injectors_end, child_fd: SERVER_FD });
-        fds.push(FdMapping { parent_fd: inventory.as_fd().try_clone_to_owned()?, child_fd: INVENTORY_FD });
-        let process = Command::new("/proc/self/exe")
-            .arg0("grapnel")
-            .args([injector::COMMAND, &job.pid.to_string()])
-            .env_clear()
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .fd_mappings(fds)?
-            .spawn()
-            .context("cannot start the injector")?;
-        let (reports, mut requests) = socket.into_split();
-        requests.write_all(&encode(&job)?).await?;
-        Ok(Self { process, requests, reports: Messages::new(reports) })
-    }
-
-    async fn run(inventory: &Inventory, job: Job) -> Result<bool> {
-        let mut injector = Self::spawn(inventory, job, Vec::new()).await?;
-        let report = injector.reports.next().await?;
-        injector.process.wait().await?;
-        match report {
-            Some(Report::Done(outcome)) => outcome.map_err(|error| anyhow!(error)),
-            _ => bail!("the backend's injector was killed; try again"),
-        }
-    }
-}
-
-fn socket_pair() -> Result<(UnixStream, OwnedFd)> {
-    let (ours, theirs) = StdUnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    Ok((UnixStream::from_std(ours)?, theirs.into()))
-}
-
-struct Messages {
-    socket: OwnedReadHalf,
-    decoder: Decoder,
-    buffer: Vec<u8>,
-}
-
-impl Messages {
-    fn new(socket: OwnedReadHalf) -> Self {
-        Self { socket, decoder: Decoder::default(), buffer: Vec::with_capacity(64 << 10) }
-    }
-
-    async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        loop {
-            if let Some(message) = self.decoder.pop()? {
-                return Ok(Some(message));
-            }
-            self.buffer.clear();
-            if self.socket.read_buf(&mut self.buffer).await? == 0 {
-                return Ok(None);
-            }
-            self.decoder.push(&self.buffer);
-        }
-    }
+/// Empty if it cannot be read.
+fn read_block(image: &File, number: u64) -> Vec<u8> {
+    let mut block = vec![0; IMAGE_BLOCK as usize];
+    let length = image.read_at(&mut block, number.saturating_mul(IMAGE_BLOCK)).unwrap_or(0);
+    block.truncate(length);
+    block
 }

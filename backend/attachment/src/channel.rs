@@ -9,10 +9,20 @@ use grapnel_wire::{
     encode,
 };
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+
+const MAX_LARGE_FRAMES: usize = 16;
+/// Far more than all streams together can be owed.
+const MAX_FRAMES: usize = 1 << 16;
+
+/// A large one holds its room in the outbox until it is written.
+type Frame = (Vec<u8>, Option<OwnedSemaphorePermit>);
 
 pub struct Channel {
-    outbox: mpsc::UnboundedSender<Vec<u8>>,
+    outbox: mpsc::Sender<Frame>,
+    /// Bounds the large frames in the outbox, whatever the guest acknowledges.
+    room: Arc<Semaphore>,
+    paused: watch::Sender<bool>,
     streams: Mutex<Streams>,
     /// The number of open streams.
     busy: watch::Sender<usize>,
@@ -39,16 +49,21 @@ impl Drop for Stream {
 
 impl Channel {
     pub(crate) fn new(mut socket: impl AsyncWrite + Unpin + Send + 'static) -> Arc<Self> {
-        // Bounded by the streams' windows.
-        let (outbox, mut frames) = mpsc::unbounded_channel::<Vec<u8>>();
+        let (outbox, mut frames) = mpsc::channel::<Frame>(MAX_FRAMES);
         tokio::spawn(async move {
-            while let Some(frame) = frames.recv().await {
+            while let Some((frame, _room)) = frames.recv().await {
                 if socket.write_all(&frame).await.is_err() {
                     break;
                 }
             }
         });
-        Arc::new(Self { outbox, streams: Mutex::default(), busy: watch::Sender::new(0) })
+        Arc::new(Self {
+            outbox,
+            room: Arc::new(Semaphore::new(MAX_LARGE_FRAMES)),
+            paused: watch::Sender::new(false),
+            streams: Mutex::default(),
+            busy: watch::Sender::new(0),
+        })
     }
 
     /// Starts a stream with `request`. Dropping its events hangs it up.
@@ -104,9 +119,31 @@ impl Channel {
         self.streams().end.clone()
     }
 
+    /// Tells whether the VM is paused, as far as we have noticed.
+    pub fn paused(&self) -> watch::Receiver<bool> {
+        self.paused.subscribe()
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) {
+        self.paused.send_replace(paused);
+    }
+
+    pub(crate) async fn send_large(&self, id: StreamId, action: Action) -> Result<()> {
+        let room = self.room.clone().acquire_owned().await?;
+        self.post(id, action, Some(room))
+    }
+
     fn send(&self, id: StreamId, action: Action) -> Result<()> {
+        self.post(id, action, None)
+    }
+
+    fn post(&self, id: StreamId, action: Action, room: Option<OwnedSemaphorePermit>) -> Result<()> {
         // If the socket has closed, the streams soon learn why.
-        let _ = self.outbox.send(encode(&ToAgent(id, action))?);
+        let posted = self.outbox.try_send((encode(&ToAgent(id, action))?, room));
+        ensure!(
+            !matches!(posted, Err(mpsc::error::TrySendError::Full(_))),
+            "the guest has stopped reading the channel"
+        );
         Ok(())
     }
 
@@ -128,7 +165,7 @@ impl Sender {
         for chunk in bytes.chunks(MAX_CHUNK) {
             let Ok(permit) = self.credit.acquire().await else { break };
             permit.forget();
-            self.channel.send(self.id, Action::Input(chunk.to_vec()))?;
+            self.channel.send_large(self.id, Action::Input(chunk.to_vec())).await?;
         }
         Ok(())
     }

@@ -6,7 +6,9 @@
 mod attachment;
 mod channel;
 pub mod injector;
+mod spawn;
 
-pub use attachment::{Attachment, check, reclaim};
+pub use attachment::Attachment;
 pub use channel::{Channel, Events, Sender};
-pub use injector::is_window;
+pub use injector::{PAUSED, is_window};
+pub use spawn::{check, reclaim};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc;
@@ -12,6 +12,13 @@ use crate::client::Outcome;
 use crate::framing;
 
 const EXIT_LIMIT: Duration = Duration::from_secs(120);
+
+const LAST_WORDS: &str = "lastWords";
+
+/// What a [`crate::Guest`] may write at the end of a debugger's output, to tell the user why it ended.
+pub fn last_words(reason: &str) -> Vec<u8> {
+    framing::encode(&json!({ "type": "event", "event": LAST_WORDS, "body": reason }))
+}
 
 /// What a debugger may say. Its requests, such as `runInTerminal`, are not among them.
 pub enum Message {
@@ -60,6 +67,9 @@ impl Debugger {
                 )?;
             let mut message = message.context("the debugger broke the protocol")?;
             let body = message["body"].take();
+            if message["event"] == LAST_WORDS {
+                bail!("the debugger has ended: {}", body.as_str().unwrap_or_default());
+            }
             if let Some(event) = message["event"].as_str() {
                 return Ok(Message::Event { event: event.to_owned(), body });
             }

@@ -19,6 +19,7 @@ use tokio::time::timeout;
 
 use crate::client::{Client, Request};
 use crate::debugger::Debugger;
+pub use crate::debugger::last_words;
 use crate::session::Session;
 
 /// How long a client has to say `disconnect`, once it has been told that the session is over.

@@ -1,24 +1,24 @@
 //! The tools image, as a read-only virtio-blk device (virtio 1.2, sections 4.2 and 5.2).
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use grapnel_abi::ring::{Corrupt, Writer};
 use grapnel_abi::virtqueue::{Buffer, Malformed, Memory, QUEUE_SIZE, Queue};
 use grapnel_abi::window::{DISK_REGISTERS, Window};
-use grapnel_hypervisor::GuestMemory;
-use memmap2::{Mmap, MmapOptions};
 use virtio_bindings::virtio_blk::*;
 use virtio_bindings::virtio_config::{VIRTIO_F_RING_PACKED, VIRTIO_F_VERSION_1};
 use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_INDIRECT_DESC;
 
-use crate::{Event, wait_readable};
+use crate::Event;
 
 const SECTOR_SIZE: u64 = 512;
-const SERIAL: &[u8; VIRTIO_BLK_ID_BYTES as usize] = b"grapnel-tools\0\0\0\0\0\0\0";
+const SERIAL: &[u8] = b"grapnel-tools";
 
 /// The register cannot tell which half of the features is asked for, so both halves are this.
 /// Each bit means something that we support in one half, and that or nothing in the other.
@@ -43,11 +43,30 @@ pub fn doorbells() -> [usize; 7] {
     .map(|register| DISK_REGISTERS + register as usize)
 }
 
-pub struct Image(Mmap);
+pub struct Image {
+    file: File,
+    size: u64,
+}
+
+/// The bytes that answer a request.
+#[derive(Debug, PartialEq)]
+struct Reply {
+    source: Source,
+    length: u64,
+    status: u32,
+}
+
+#[derive(Debug, PartialEq)]
+enum Source {
+    Image {
+        offset: u64,
+    },
+    /// These bytes, and then zeros.
+    Text(&'static [u8]),
+}
 
 impl Image {
-    pub fn map(file: &File) -> Result<Self> {
-        use std::os::unix::fs::FileExt;
+    pub fn open(file: File) -> Result<Self> {
         const MAGIC_OFFSET: u64 = 0x438;
         let mut magic = [0; 2];
         let is_ext4 = file.read_exact_at(&mut magic, MAGIC_OFFSET).is_ok() && magic == [0x53, 0xef];
@@ -55,14 +74,12 @@ impl Image {
             is_ext4,
             "the tools image is not an ext4 file system; make one with `mke2fs -t ext4 -d FOLDER`"
         );
-        // SAFETY: only the kernel reads through the mapping, so a change to the file gives the guest
-        // other bytes or an error, and cannot hurt us.
-        unsafe { MmapOptions::new().map_copy_read_only(file) }.map(Self).context("cannot map the tools image")
+        Ok(Self { size: file.metadata()?.len(), file })
     }
 
     /// Sets the registers that the driver reads.
     pub fn announce(&self, window: &Window) {
-        let sectors = self.0.len() as u64 / SECTOR_SIZE;
+        let sectors = self.size / SECTOR_SIZE;
         let config = |field: usize| VIRTIO_MMIO_CONFIG + field as u32;
         for (register, value) in [
             (VIRTIO_MMIO_MAGIC_VALUE, u32::from_le_bytes(*b"virt")),
@@ -80,105 +97,138 @@ impl Image {
         }
     }
 
-    /// Serves requests for as long as the guest keeps to the rules.
+    /// Serves requests for as long as the guest keeps to the rules. It never writes guest RAM.
     pub fn serve(
         &self,
         window: &Window,
-        memory: &GuestMemory,
+        memory: &impl Memory,
         doorbell: &Event,
         interrupt: &Event,
     ) -> Result<()> {
+        let mut replies = Replies { ring: Writer::new(&window.disk_replies), doorbell, interrupt };
         let mut queue = None;
         loop {
-            wait_readable(&[doorbell.as_fd()], None)?;
-            doorbell.clear();
-            let Some(ring) = window.queue_address() else {
-                queue = None;
-                continue;
-            };
-            let queue = queue.get_or_insert_with(|| Queue::new(ring));
-            while self
-                .serve_one(queue, window, memory)
-                .map_err(|Malformed| anyhow!("the guest has corrupted the tools disk's queue"))?
-            {
-                window.control.disk_completions.fetch_add(1, SeqCst);
-                interrupt.signal();
+            if queue.is_none() {
+                queue = window.queue_address().map(Queue::new);
+            }
+            let next = queue.as_mut().map_or(Ok(None), |queue| next_reply(queue, memory, self.size));
+            // A driver that has reset the device may have freed the ring under us.
+            match next.map(|reply| reply.filter(|_| window.queue_address().is_some())) {
+                Ok(Some(reply)) => self.send(reply, &mut replies)?,
+                Err(Malformed) if window.queue_address().is_some() => {
+                    bail!("the guest has corrupted the tools disk's queue")
+                }
+                _ => doorbell.wait()?,
             }
         }
     }
 
-    /// Returns whether there was a request.
-    fn serve_one(&self, queue: &mut Queue, window: &Window, memory: &GuestMemory) -> Result<bool, Malformed> {
-        let mut buffers = Vec::new();
-        let popped = queue.pop(memory, |buffer| buffers.push(buffer));
-        // A driver that has reset the device may have freed the ring under us.
-        if window.queue_address().is_none() {
-            return Ok(false);
-        }
-        let Some(request) = popped? else { return Ok(false) };
-        let [header, data @ .., status @ Buffer { writable: true, length: 1, .. }] = &buffers[..] else {
-            return Err(Malformed);
-        };
-        let mut header_bytes = [0; 16];
-        memory.read(header.address, &mut header_bytes).ok_or(Malformed)?;
-        let (outcome, mut writes) = match answer(&self.0, header_bytes, data) {
-            Ok(writes) => ([VIRTIO_BLK_S_OK as u8], writes),
-            Err(status) => ([status as u8], Vec::new()),
-        };
-        writes.push((status.address, &outcome));
-        let completion =
-            request.completion(writes.iter().map(|(_, bytes)| bytes.len() as u32).fold(0, u32::wrapping_add));
-        writes.extend(completion.iter().map(|(address, bytes)| (*address, &bytes[..])));
-        window.control.disk_bookmark.store(request.bookmark().0, SeqCst);
-        memory.write(&writes).ok_or(Malformed).map(|()| true)
+    fn send(&self, Reply { source, length, mut status }: Reply, replies: &mut Replies) -> Result<()> {
+        replies.write(length, |done, room| match source {
+            Source::Image { offset } => {
+                if self.file.read_exact_at(room, offset + done).is_err() {
+                    status = VIRTIO_BLK_S_IOERR;
+                }
+            }
+            Source::Text(text) => {
+                let mut rest = text.iter().skip(done as usize).copied();
+                room.fill_with(|| rest.next().unwrap_or(0));
+            }
+        })?;
+        replies.write(1, |_, room| room.fill(status as u8))?;
+        replies.interrupt.signal();
+        Ok(())
     }
 }
 
-/// What to write to a request's data buffers, or else its status.
-fn answer<'a>(image: &'a [u8], header: [u8; 16], data: &[Buffer]) -> Result<Vec<(u64, &'a [u8])>, u32> {
+impl AsFd for Image {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+struct Replies<'a> {
+    ring: Writer<'a>,
+    doorbell: &'a Event,
+    interrupt: &'a Event,
+}
+
+impl Replies<'_> {
+    /// `fill` gets the count of bytes so far, and room for the next ones.
+    fn write(&mut self, length: u64, mut fill: impl FnMut(u64, &mut [u8])) -> Result<()> {
+        let mut done = 0;
+        while done < length {
+            let room = self
+                .ring
+                .room()
+                .map_err(|Corrupt| anyhow!("the guest has corrupted the tools disk's replies"))?;
+            let count = room.len().min((length - done) as usize);
+            if count == 0 {
+                self.interrupt.signal();
+                self.doorbell.wait()?;
+                continue;
+            }
+            // SAFETY: the span lies in the window, and we only write through it.
+            fill(done, unsafe { std::slice::from_raw_parts_mut(room.cast(), count) });
+            self.ring.commit(count);
+            done += count as u64;
+        }
+        Ok(())
+    }
+}
+
+fn next_reply(queue: &mut Queue, memory: &impl Memory, image_size: u64) -> Result<Option<Reply>, Malformed> {
+    let mut buffers = Vec::new();
+    if queue.pop(memory, |buffer| buffers.push(buffer))?.is_none() {
+        return Ok(None);
+    }
+    let [header @ Buffer { writable: false, .. }, data @ .., Buffer { writable: true, length: 1, .. }] =
+        &buffers[..]
+    else {
+        return Err(Malformed);
+    };
+    let mut header_bytes = [0; 16];
+    memory.read(header.address, &mut header_bytes).ok_or(Malformed)?;
+    let length = data.iter().filter(|buffer| buffer.writable).map(|buffer| u64::from(buffer.length)).sum();
+    Ok(Some(reply(header_bytes, length, image_size)))
+}
+
+fn reply(header: [u8; 16], length: u64, image_size: u64) -> Reply {
     let header = u128::from_le_bytes(header);
-    let (kind, sector) = (header as u32, (header >> 64) as u64);
-    let mut source = match kind {
-        VIRTIO_BLK_T_IN => sector
-            .checked_mul(SECTOR_SIZE)
-            .and_then(|offset| image.get(offset as usize..))
-            .ok_or(VIRTIO_BLK_S_IOERR)?,
-        VIRTIO_BLK_T_GET_ID => SERIAL,
-        VIRTIO_BLK_T_OUT => return Err(VIRTIO_BLK_S_IOERR),
-        _ => return Err(VIRTIO_BLK_S_UNSUPP),
+    let (kind, offset) = (header as u32, ((header >> 64) as u64).saturating_mul(SECTOR_SIZE));
+    let (source, status) = match kind {
+        VIRTIO_BLK_T_IN if offset.saturating_add(length) <= image_size => {
+            (Source::Image { offset }, VIRTIO_BLK_S_OK)
+        }
+        VIRTIO_BLK_T_GET_ID => (Source::Text(SERIAL), VIRTIO_BLK_S_OK),
+        VIRTIO_BLK_T_IN | VIRTIO_BLK_T_OUT => (Source::Text(b""), VIRTIO_BLK_S_IOERR),
+        _ => (Source::Text(b""), VIRTIO_BLK_S_UNSUPP),
     };
-    let fill = |buffer: &Buffer| {
-        Some((buffer.address, source.split_off(..buffer.length as usize).filter(|_| buffer.writable)?))
-    };
-    data.iter().map(fill).collect::<Option<_>>().ok_or(VIRTIO_BLK_S_IOERR)
+    Reply { source, length, status }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn ask(kind: u32, sector: u64, lengths: &[u32], writable: bool) -> Result<Vec<Vec<u8>>, u32> {
-        let image = [[1; 512], [2; 512], [3; 512]].concat();
-        let data: Vec<_> = lengths.iter().map(|&length| Buffer { address: 0, length, writable }).collect();
-        let writes = answer(&image, (u128::from(sector) << 64 | u128::from(kind)).to_le_bytes(), &data)?;
-        Ok(writes.into_iter().map(|(_, bytes)| bytes.to_vec()).collect())
+    fn ask(kind: u32, sector: u64) -> Reply {
+        reply((u128::from(sector) << 64 | u128::from(kind)).to_le_bytes(), 1024, 1536)
     }
 
     #[test]
-    fn scatters_a_read_over_its_buffers() {
-        assert_eq!(ask(VIRTIO_BLK_T_IN, 1, &[512, 512], true), Ok(vec![vec![2; 512], vec![3; 512]]));
+    fn reads_up_to_the_end() {
+        let expected = Reply { source: Source::Image { offset: 512 }, length: 1024, status: VIRTIO_BLK_S_OK };
+        assert_eq!(ask(VIRTIO_BLK_T_IN, 1), expected);
     }
 
     #[test]
     fn fails_writes_and_reads_past_the_end() {
-        for (kind, sector, writable) in [
-            (VIRTIO_BLK_T_OUT, 0, false),
-            (VIRTIO_BLK_T_IN, 0, false),
-            (VIRTIO_BLK_T_IN, 3, true),
-            (VIRTIO_BLK_T_IN, 1 << 55, true),
-        ] {
-            assert_eq!(ask(kind, sector, &[512], writable), Err(VIRTIO_BLK_S_IOERR));
+        for (kind, sector) in [(VIRTIO_BLK_T_OUT, 0), (VIRTIO_BLK_T_IN, 2), (VIRTIO_BLK_T_IN, 1 << 55)] {
+            assert_eq!(
+                ask(kind, sector),
+                Reply { source: Source::Text(b""), length: 1024, status: VIRTIO_BLK_S_IOERR }
+            );
         }
-        assert_eq!(ask(VIRTIO_BLK_T_DISCARD, 0, &[16], false), Err(VIRTIO_BLK_S_UNSUPP));
+        assert_eq!(ask(VIRTIO_BLK_T_DISCARD, 0).status, VIRTIO_BLK_S_UNSUPP);
     }
 }

@@ -12,8 +12,22 @@ pub struct Event(File);
 
 impl Event {
     pub fn signal(&self) {
+        self.add(1);
+    }
+
+    pub fn set(&self, count: u64) {
+        self.clear();
+        self.add(count);
+    }
+
+    fn add(&self, count: u64) {
         // Fails only if the counter is full, and so signalled already.
-        let _ = (&self.0).write(&1u64.to_ne_bytes());
+        let _ = (&self.0).write(&count.to_ne_bytes());
+    }
+
+    /// Sleeps until it is signalled, and clears it.
+    pub fn wait(&self) -> io::Result<()> {
+        wait_readable(&[self.as_fd()], None).map(|_| self.clear())
     }
 
     pub fn clear(&self) {

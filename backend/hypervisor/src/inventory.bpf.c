@@ -16,7 +16,7 @@ char LICENSE[] SEC("license") = "GPL";
 
 // Only the fields that we read. libbpf finds their offsets in the running kernel.
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct task_struct { int tgid; struct mm_struct *mm; };
+struct task_struct { int tgid, exit_signal; struct mm_struct *mm; };
 struct super_block { unsigned long s_magic; };
 struct qstr { const unsigned char *name; };
 struct dentry { struct qstr d_name; struct super_block *d_sb; };
@@ -32,18 +32,19 @@ struct rb_node { unsigned long __rb_parent_color; struct rb_node *rb_right, *rb_
 struct rb_root { struct rb_node *rb_node; };
 struct hlist_node { struct hlist_node *next; };
 struct hlist_head { struct hlist_node *first; };
-struct msi_msg { __u32 data; };
 
 struct kvm_memory_slot { struct rb_node gfn_node[2]; __u64 base_gfn; unsigned long npages, userspace_addr; __u32 flags; short id; };
 struct kvm_memslots { struct rb_root gfn_tree; int node_idx; };
 struct kvm_memslots___array { int used_slots; struct kvm_memory_slot memslots[0]; };
-struct kvm_kernel_irq_routing_entry { __u32 type; struct msi_msg msi; struct hlist_node link; };
 struct kvm_irq_routing_table { int chip[3 * 24]; __u32 nr_rt_entries; struct hlist_head map[0]; };
 struct kvm { struct mm_struct *mm; struct kvm_memslots *memslots[1]; struct kvm_irq_routing_table *irq_routing; };
 struct kvm_vcpu_arch { int maxphyaddr; _Bool guest_state_protected; };
 struct kvm_vcpu_stat { __u64 exits; };
 struct kvm_vcpu { struct kvm *kvm; int vcpu_id; struct mutex mutex; struct pid *pid; struct kvm_vcpu_arch arch; struct kvm_vcpu_stat stat; };
 #pragma clang attribute pop
+
+// `struct kvm_kernel_irq_routing_entry`, which has not changed since 5.10, and is not in that kernel's BTF.
+struct route { __u32 gsi, type; void *set; __u32 msi_address[2], msi_data, rest[5]; __u64 link[0]; };
 
 #define ANON_INODE_FS_MAGIC 0x09041934
 #define IRQCHIP_IOAPIC 2
@@ -114,13 +115,13 @@ static __always_inline void emit_routes(struct seq_file *seq, struct kvm *kvm)
 			emit(kvm, PIN_ROUTE, gsi, pin);
 	}
 	for (int gsi = 0; gsi < MAX_MSI_ROUTES && gsi < count; gsi++) {
-		struct kvm_kernel_irq_routing_entry *entry;
+		struct route entry = {};
 		void *link = 0;
 
 		bpf_probe_read_kernel(&link, sizeof(link), map + gsi);
-		entry = link - bpf_core_field_offset(entry->link);
-		if (link && BPF_CORE_READ(entry, type) == IRQ_ROUTING_MSI)
-			emit(kvm, MSI_ROUTE, gsi, BPF_CORE_READ(entry, msi.data));
+		bpf_probe_read_kernel(&entry, sizeof(entry), link - __builtin_offsetof(struct route, link));
+		if (entry.type == IRQ_ROUTING_MSI)
+			emit(kvm, MSI_ROUTE, gsi, entry.msi_data);
 	}
 }
 
@@ -132,7 +133,8 @@ int inventory(struct bpf_iter__task_file *context)
 	struct file *file = context->file;
 	__u64 name = 0;
 
-	if (!task || !file || BPF_CORE_READ(file, f_path.dentry, d_sb, s_magic) != ANON_INODE_FS_MAGIC)
+	// Only a messenger of ours has no exit signal.
+	if (!task || !file || !task->exit_signal || BPF_CORE_READ(file, f_path.dentry, d_sb, s_magic) != ANON_INODE_FS_MAGIC)
 		return 0;
 	char text[9] = {};
 	bpf_probe_read_kernel_str(text, sizeof(text), BPF_CORE_READ(file, f_path.dentry, d_name.name));

@@ -66,9 +66,10 @@ impl VmCalls {
         Ok(fd.context("the hypervisor cannot create shared memory")? as RawFd)
     }
 
-    pub fn create_eventfd(&mut self) -> Result<RawFd> {
-        let fd =
-            self.thread.call(libc::SYS_eventfd2, &[0, (libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) as u64])?;
+    pub fn create_eventfd(&mut self, count: u32) -> Result<RawFd> {
+        let fd = self
+            .thread
+            .call(libc::SYS_eventfd2, &[count.into(), (libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) as u64])?;
         Ok(fd.context("the hypervisor cannot create an eventfd")? as RawFd)
     }
 
@@ -142,10 +143,33 @@ impl VmCalls {
         ioctl(&mut self.thread, self.fd, &mut irqfd).map(drop)
     }
 
+    /// `stack` is the end of a page of the hypervisor's memory that is ours.
+    pub fn start_messenger(&mut self, stack: u64) -> Result<Messenger> {
+        Ok(Messenger(Self::new(self.thread.spawn_twin(stack)?, self.fd)))
+    }
+
+    /// Takes away what is left of a messenger that has ended, if there was one.
+    pub fn reap_messenger(&mut self) -> Result<()> {
+        // Only children with no exit signal answer to this flag, and hypervisors have none.
+        self.thread
+            .call(libc::SYS_wait4, &[u64::MAX, 0, u64::from((libc::__WCLONE | libc::WNOHANG) as u32), 0])
+            .map(drop)
+    }
+
     /// Sends the boot CPU one interrupt, and says whether its APIC took it.
     pub fn interrupt_boot_cpu(&mut self, vector: u32) -> Result<bool> {
         let mut message = kvm_msi { address_lo: 0xfee0_0000, data: vector, ..Default::default() };
         Ok(try_ioctl(&mut self.thread, self.fd, &mut message)?.is_ok_and(|takers| takers > 0))
+    }
+}
+
+/// A process of ours in the hypervisor's address space, through which we can interrupt the guest
+/// without tracing any thread of the hypervisor. It runs nothing but our calls, and dies with us.
+pub struct Messenger(VmCalls);
+
+impl Messenger {
+    pub fn interrupt_boot_cpu(&mut self, vector: u32) -> Result<()> {
+        self.0.interrupt_boot_cpu(vector).map(drop)
     }
 }
 

@@ -3,6 +3,7 @@
 mod host;
 mod inventory;
 mod kvm;
+mod lifeline;
 mod memory;
 mod process;
 mod thread;
@@ -10,7 +11,7 @@ mod vm;
 
 pub use host::{check_kvm, check_tracing, slot_limit};
 pub use inventory::Inventory;
-pub use kvm::{VcpuCalls, VmCalls};
+pub use kvm::{Messenger, VcpuCalls, VmCalls};
 pub use memory::GuestMemory;
 pub use process::Hypervisor;
 pub use vm::{Route, Slot, Vcpu, Vm};

@@ -17,25 +17,16 @@ impl GuestMemory {
         Self { pid: vm.pid, slots: vm.slots.iter().filter(|slot| !slot.read_only).cloned().collect() }
     }
 
-    pub fn pid(&self) -> u32 {
-        self.pid
+    /// Writes nothing unless all of the range is RAM.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Option<()> {
+        let local = span(bytes.as_ptr() as u64, bytes.len());
+        // SAFETY: the local span is a live slice, and is only read.
+        unsafe { copy(libc::process_vm_writev, self.pid, local, &self.translate(address, bytes.len())?) }.ok()
     }
 
-    /// Writes each piece in turn, with one system call. Writes nothing unless all of it is RAM.
-    pub fn write(&self, pieces: &[(u64, &[u8])]) -> Option<()> {
-        let mut remote = Vec::with_capacity(pieces.len());
-        for (address, bytes) in pieces {
-            self.translate(*address, bytes.len(), &mut remote)?;
-        }
-        let local: Vec<iovec> =
-            pieces.iter().map(|(_, bytes)| span(bytes.as_ptr() as u64, bytes.len())).collect();
-        // SAFETY: the local spans are live slices, and are only read.
-        unsafe { copy(libc::process_vm_writev, self.pid, &local, &remote) }.ok()
-    }
-
-    /// Appends the hypervisor's spans for a range, which may cross from one slot into the next.
-    fn translate(&self, mut address: u64, length: usize, spans: &mut Vec<iovec>) -> Option<()> {
-        let end = address.checked_add(length as u64)?;
+    /// The hypervisor's spans for a range, which may cross from one slot into the next.
+    fn translate(&self, mut address: u64, length: usize) -> Option<Vec<iovec>> {
+        let (end, mut spans) = (address.checked_add(length as u64)?, Vec::new());
         while address < end {
             let slot = self.slots.iter().find(|slot| address.wrapping_sub(slot.guest_address) < slot.size)?;
             let offset = address - slot.guest_address;
@@ -43,32 +34,28 @@ impl GuestMemory {
             spans.push(span(slot.host_address + offset, length as usize));
             address += length;
         }
-        Some(())
+        Some(spans)
     }
 }
 
 impl Memory for GuestMemory {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        let mut remote = Vec::new();
-        self.translate(address, into.len(), &mut remote)?;
+        let local = span(into.as_mut_ptr() as u64, into.len());
         // SAFETY: the local span is a slice that we may write.
-        unsafe {
-            copy(libc::process_vm_readv, self.pid, &[span(into.as_mut_ptr() as u64, into.len())], &remote)
-        }
-        .ok()
+        unsafe { copy(libc::process_vm_readv, self.pid, local, &self.translate(address, into.len())?) }.ok()
     }
 }
 
 pub(crate) fn read_process(pid: u32, address: u64, into: &mut [u8]) -> io::Result<()> {
     let (local, remote) = (span(into.as_mut_ptr() as u64, into.len()), span(address, into.len()));
     // SAFETY: the local span is a slice that we may write.
-    unsafe { copy(libc::process_vm_readv, pid, &[local], &[remote]) }
+    unsafe { copy(libc::process_vm_readv, pid, local, &[remote]) }
 }
 
 pub(crate) fn write_process(pid: u32, address: u64, bytes: &[u8]) -> io::Result<()> {
     let (local, remote) = (span(bytes.as_ptr() as u64, bytes.len()), span(address, bytes.len()));
     // SAFETY: the local span is a live slice, and is only read.
-    unsafe { copy(libc::process_vm_writev, pid, &[local], &[remote]) }
+    unsafe { copy(libc::process_vm_writev, pid, local, &[remote]) }
 }
 
 fn span(address: u64, length: usize) -> iovec {
@@ -79,14 +66,12 @@ type Copier = unsafe extern "C" fn(i32, *const iovec, u64, *const iovec, u64, u6
 
 /// # Safety
 /// `local` must be memory that `copier` may read or write.
-unsafe fn copy(copier: Copier, pid: u32, local: &[iovec], remote: &[iovec]) -> io::Result<()> {
+unsafe fn copy(copier: Copier, pid: u32, local: iovec, remote: &[iovec]) -> io::Result<()> {
     // SAFETY: passed on to the caller. The kernel checks the remote spans.
-    let copied = unsafe {
-        copier(pid as i32, local.as_ptr(), local.len() as u64, remote.as_ptr(), remote.len() as u64, 0)
-    };
+    let copied = unsafe { copier(pid as i32, &local, 1, remote.as_ptr(), remote.len() as u64, 0) };
     match usize::try_from(copied) {
         Err(_) => Err(io::Error::last_os_error()),
-        Ok(copied) if copied == local.iter().map(|span| span.iov_len).sum() => Ok(()),
+        Ok(copied) if copied == local.iov_len => Ok(()),
         Ok(_) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
     }
 }
@@ -108,9 +93,9 @@ mod tests {
         let memory =
             GuestMemory::new(&Vm { pid: std::process::id(), slots: slots.collect(), ..Vm::default() });
 
-        memory.write(&[(0x10e, b"abcd")]).unwrap();
+        memory.write(0x10e, b"abcd").unwrap();
         for address in [0xff, 0x11e, u64::MAX - 1] {
-            assert!(memory.write(&[(0x10e, b"lost"), (address, b"abcd")]).is_none());
+            assert!(memory.write(address, b"lost").is_none());
         }
         let mut read = [0; 4];
         memory.read(0x10e, &mut read).unwrap();

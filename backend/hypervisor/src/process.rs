@@ -2,12 +2,14 @@
 
 use std::fs::{self, File, TryLockError};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use procfs::process::{FDTarget, Process, Task};
+use procfs::process::{FDTarget, MMapPath, Process, Task};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use crate::lifeline::find_sigreturn;
 use crate::thread::Thread;
 use crate::{Vcpu, VcpuCalls, Vm, VmCalls};
 
@@ -18,13 +20,14 @@ const KERNEL_WORKER: u32 = 0x10 | 0x4000;
 pub struct Hypervisor {
     process: Process,
     pidfd: OwnedFd,
+    sigreturn: OnceLock<u64>,
 }
 
 impl Hypervisor {
     pub fn open(pid: u32) -> Result<Self> {
         let open = || -> Result<Self> {
             let pidfd = pidfd_open(Pid::from_raw(pid as i32).context("no such pid")?, PidfdFlags::empty())?;
-            Ok(Self { pidfd, process: Process::new(pid as i32)? })
+            Ok(Self { pidfd, sigreturn: OnceLock::new(), process: Process::new(pid as i32)? })
         };
         open().context("the VM has exited")
     }
@@ -89,6 +92,29 @@ impl Hypervisor {
             .map(|fd| fd.fd))
     }
 
+    /// Where it has mapped its memfd with this name.
+    pub fn find_mapping(&self, name: &str) -> Result<Option<u64>> {
+        let path = MMapPath::Path(format!("/memfd:{name} (deleted)").into());
+        Ok(self.process.maps()?.iter().find(|map| map.pathname == path).map(|map| map.address.0))
+    }
+
+    /// The descriptors of its eventfds that hold this count.
+    pub fn find_eventfds(&self, count: u64) -> Result<Vec<RawFd>> {
+        let holds_it = |fd: &RawFd| {
+            let details = fs::read_to_string(format!("/proc/{}/fdinfo/{fd}", self.pid())).unwrap_or_default();
+            details
+                .lines()
+                .filter_map(|line| line.strip_prefix("eventfd-count:"))
+                .any(|found| u64::from_str_radix(found.trim(), 16) == Ok(count))
+        };
+        let eventfds = self
+            .process
+            .fd()?
+            .flatten()
+            .filter(|fd| matches!(&fd.target, FDTarget::AnonInode(kind) if kind == "[eventfd]"));
+        Ok(eventfds.map(|fd| fd.fd).filter(holds_it).collect())
+    }
+
     /// Borrows the thread that the guest will miss least: one asleep, and neither a vCPU's nor the
     /// main one, which often runs the devices.
     pub fn borrow_idle_thread(&self, vm: &Vm) -> Result<VmCalls> {
@@ -105,13 +131,18 @@ impl Hypervisor {
             .filter_map(|task| cost(&task))
             .min()
             .context("the VM has exited")?;
-        Ok(VmCalls::new(Thread::borrow(thread as u32)?, vm.fd))
+        Ok(VmCalls::new(self.borrow(thread as u32)?, vm.fd))
     }
 
     /// Stops this vCPU until the result is dropped.
     pub fn borrow_vcpu(&self, vcpu: &Vcpu) -> Result<VcpuCalls> {
         self.process.task_from_tid(vcpu.thread as i32).context("the VM has not started")?;
-        Ok(VcpuCalls::new(Thread::borrow(vcpu.thread)?, vcpu.fd))
+        Ok(VcpuCalls::new(self.borrow(vcpu.thread)?, vcpu.fd))
+    }
+
+    fn borrow(&self, thread: u32) -> Result<Thread> {
+        let sigreturn = self.sigreturn.get().copied().map_or_else(|| find_sigreturn(&self.process), Ok)?;
+        Thread::borrow(thread, *self.sigreturn.get_or_init(|| sigreturn))
     }
 }
 

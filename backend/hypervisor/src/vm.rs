@@ -50,7 +50,7 @@ pub enum Route {
 
 impl Vm {
     /// Whether a vCPU is running or about to. A running VM can look otherwise for a moment.
-    pub(crate) fn looks_running(&self) -> bool {
+    pub fn looks_running(&self) -> bool {
         let is_runnable = |vcpu: &Vcpu| {
             let task =
                 Process::new(self.pid as i32).and_then(|process| process.task_from_tid(vcpu.thread as i32));

@@ -36,7 +36,8 @@ impl Launch {
         let parameters = Parameters {
             window_physical,
             window: spare.maps.wrapping_add(HUGE_PAGE_SIZE as u64),
-            code_entry: spare.address,
+            entries: spare.address,
+            some_ram: survey.hook_physical,
             hook: survey.hook,
             pins: pins.into(),
             agent_size: AGENT.len() as u64,

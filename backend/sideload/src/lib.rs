@@ -34,8 +34,6 @@ pub enum Unsupported {
         "the guest kernel's platform interrupt handler has a form that we do not know; please report its version"
     )]
     UnknownHandler,
-    #[error("the guest kernel's platform interrupt is in use by a driver or another tool")]
-    HookInUse,
     #[error("the guest kernel's page tables have no room for our mapping")]
     NoRoom,
 }

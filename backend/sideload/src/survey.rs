@@ -51,10 +51,11 @@ impl Survey {
         let imports = imports.collect::<Result<_, _>>()?;
         let handler = function(hook::HANDLER).ok_or(Unsupported::MissingFunction(hook::HANDLER))?;
         let (hook, hook_physical) = find_hook(handler, &image, memory).ok_or(Unsupported::UnknownHandler)?;
-        if entry(memory, hook_physical, 0) != Some(0) {
-            return Err(Unsupported::HookInUse);
-        }
         Ok(Self { imports, hook, hook_physical, spare: image.spare_entries().ok_or(Unsupported::NoRoom)? })
+    }
+
+    pub fn hook_is_free(&self, memory: &impl Memory) -> bool {
+        entry(memory, self.hook_physical, 0) == Some(0)
     }
 }
 

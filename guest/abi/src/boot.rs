@@ -11,8 +11,10 @@ pub struct Parameters {
     pub window_physical: u64,
     /// The window's writable mapping.
     pub window: u64,
-    /// The page-table entry of its executable mapping, which the loader clears once it has moved out.
-    pub code_entry: u64,
+    /// The page-table entries of its executable mapping and its writable one, for the loader to clear.
+    pub entries: u64,
+    /// The physical address of any RAM.
+    pub some_ram: u64,
     /// The kernel's `x86_platform_ipi_callback`.
     pub hook: u64,
     /// The I/O APIC pins that the host can raise, a bit each.
@@ -59,7 +61,12 @@ imports! {
     Iounmap = "iounmap",
     Iowrite32 = "iowrite32",
     Memremap = "memremap",
-    Memunmap = "memunmap",
+    DevresFind = "devres_find",
+    DevmIoremapRelease = "devm_ioremap_release",
+    LookupAddress = "lookup_address",
+    VmallocToPfn = "vmalloc_to_pfn",
+    FlushTlbAll = "flush_tlb_all",
+    MsecsToJiffies = "__msecs_to_jiffies",
     IrqAllocDescs = "__irq_alloc_descs",
     IrqFreeDescs = "irq_free_descs",
     IrqSetChipAndHandler = "irq_set_chip_and_handler_name",
@@ -69,7 +76,7 @@ imports! {
     PlatformDeviceAddResources = "platform_device_add_resources",
     PlatformDeviceAdd = "platform_device_add",
     PlatformDevicePut = "platform_device_put",
-    PlatformDeviceUnregister = "platform_device_unregister",
+    PlatformDeviceDel = "platform_device_del",
     CreatePipeFiles = "create_pipe_files",
     ShmemFileSetup = "shmem_file_setup",
     KernelRead = "kernel_read",

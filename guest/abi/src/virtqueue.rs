@@ -1,7 +1,8 @@
 //! The device's side of a packed virtqueue (virtio 1.2, section 2.8), served in order.
 //!
-//! The backend serves the disk with it. If the backend is lost, the loader takes over from its
-//! bookmark and fails what is left, so that the guest never waits for ever.
+//! The backend and the loader each walk the queue with it. The backend only reads, to learn what to
+//! send. The loader fills the buffers and completes the requests, so that the guest's RAM is written
+//! by the guest alone, as snapshots assume, and it can fail them if the backend is lost.
 
 pub const QUEUE_SIZE: u16 = 128;
 
@@ -29,29 +30,20 @@ pub struct Buffer {
     pub writable: bool,
 }
 
-/// A request that has been taken from the queue, and must be completed before the next is.
+/// A request that has been taken from the queue. They must be completed in that order.
 #[derive(Debug)]
 pub struct Request {
     descriptor: u64,
     id: u16,
     position: u16,
-    next_position: u16,
 }
 
-/// The positions before and after the request that the device took last.
-#[derive(Clone, Copy)]
-pub struct Bookmark(pub u32);
-
 impl Request {
-    pub fn bookmark(&self) -> Bookmark {
-        Bookmark(u32::from(self.position) << 16 | u32::from(self.next_position))
-    }
-
-    /// The writes that hand the request back, in the order in which the driver must see them.
-    pub fn completion(&self, written: u32) -> [(u64, [u8; 2]); 4] {
+    /// The address and value of the one store that hands the request back.
+    pub fn completion(&self, written: u32) -> (u64, u64) {
         let flags = if is_first_lap(self.position) { AVAILABLE | USED } else { 0 };
-        [(8, written as u16), (10, (written >> 16) as u16), (12, self.id), (14, flags | WRITE)]
-            .map(|(offset, value)| (self.descriptor.wrapping_add(offset), value.to_le_bytes()))
+        let value = u64::from(written) | u64::from(self.id) << 32 | u64::from(flags | WRITE) << 48;
+        (self.descriptor.wrapping_add(8), value)
     }
 }
 
@@ -64,13 +56,6 @@ pub struct Queue {
 impl Queue {
     pub fn new(ring: u64) -> Self {
         Self { ring, position: 0 }
-    }
-
-    /// Goes on where another device stopped, whether or not it completed its last request.
-    pub fn resume(ring: u64, bookmark: Bookmark, memory: &impl Memory) -> Result<Self, Malformed> {
-        let at = |position: u32| Self { ring, position: position as u16 % (2 * QUEUE_SIZE) };
-        let unfinished = at(bookmark.0 >> 16);
-        Ok(if unfinished.is_available(memory)? { unfinished } else { at(bookmark.0) })
     }
 
     /// Takes the next request, showing each of its buffers to `visit`: at most [`QUEUE_SIZE`].
@@ -96,7 +81,7 @@ impl Queue {
                 _ => break,
             }
             if flags & NEXT == 0 {
-                return Ok(Some(Request { descriptor, id, position, next_position: self.position }));
+                return Ok(Some(Request { descriptor, id, position }));
             }
         }
         Err(Malformed)
@@ -176,9 +161,8 @@ mod tests {
         }
 
         fn complete(&mut self, request: &Request) {
-            for (address, bytes) in request.completion(0x1_0002) {
-                self.ram[address as usize..][..2].copy_from_slice(&bytes);
-            }
+            let (address, value) = request.completion(0x1_0002);
+            self.ram[address as usize..][..8].copy_from_slice(&value.to_le_bytes());
         }
     }
 
@@ -206,22 +190,6 @@ mod tests {
             assert_eq!(flags & 0x8080, if first_lap { 0x8080 } else { 0 });
             assert!(queue.pop(&driver, |_| ()).unwrap().is_none());
         }
-    }
-
-    #[test]
-    fn resumes_at_the_first_request_not_completed() {
-        let mut driver = Driver::new();
-        driver.offer(1, 1, 7, NEXT);
-        driver.offer(1, 1, 7, 0);
-        driver.offer(1, 1, 8, 0);
-        let taken = Queue::new(0).pop(&driver, |_| ()).unwrap().unwrap();
-        let next_id = |driver: &Driver| {
-            let mut queue = Queue::resume(0, taken.bookmark(), driver).unwrap();
-            queue.pop(driver, |_| ()).unwrap().unwrap().id
-        };
-        assert_eq!(next_id(&driver), 7);
-        driver.complete(&taken);
-        assert_eq!(next_id(&driver), 8);
     }
 
     #[test]

@@ -10,7 +10,7 @@ pub const PAGE_SIZE: usize = 4096;
 pub const HUGE_PAGE_SIZE: usize = 2 << 20;
 /// Room for the loader's code. Its variables follow in the guest's own copy.
 pub const LOADER_SIZE: usize = 4 * PAGE_SIZE;
-pub const AGENT_SIZE: usize = 1536 << 10;
+pub const AGENT_SIZE: usize = 1600 << 10;
 
 /// The guest cannot write the window's first page. KVM turns a write there into an eventfd signal.
 pub const READ_ONLY_SIZE: usize = PAGE_SIZE;
@@ -24,8 +24,12 @@ pub const FAREWELL_DOORBELL: usize = 8;
 /// stock driver runs with nobody trapping its accesses.
 pub const DISK_REGISTERS: usize = READ_ONLY_SIZE - 0x60;
 pub const DISK_REGISTERS_SIZE: usize = 0x200;
-/// The register where the driver leaves the address of the disk's descriptor ring.
-pub const QUEUE_ADDRESS_REGISTER: usize = 0x80;
+/// Rung by the driver for a new request, and by the loader when it has made room for replies.
+pub const DISK_DOORBELL: usize = DISK_REGISTERS + 0x50;
+pub const INTERRUPT_STATUS_REGISTER: usize = DISK_REGISTERS + 0x60;
+pub const STATUS_REGISTER: usize = DISK_REGISTERS + 0x70;
+pub const STATUS_DRIVER_OK: u32 = 4;
+const QUEUE_ADDRESS_REGISTER: usize = DISK_REGISTERS + 0x80;
 /// The disk appears in the guest as the platform device `virtio-mmio.<this>`.
 pub const DISK_DEVICE_ID: u32 = 7474;
 
@@ -37,6 +41,8 @@ pub struct Window {
     pub control: Control,
     pub to_guest: Ring,
     pub to_host: Ring,
+    /// For each request in the disk's queue, in order, the bytes for all its writable buffers.
+    pub disk_replies: Ring,
 }
 
 // SAFETY: the cells are written before the guest learns of the window, or by the guest alone.
@@ -50,33 +56,28 @@ impl Window {
         &self.registers[offset / 4 % self.registers.len()]
     }
 
-    /// Where the driver has put the disk's descriptor ring; `None` until it has.
+    /// Where the driver has put the disk's descriptor ring; `None` unless it is using it.
     pub fn queue_address(&self) -> Option<u64> {
-        let half = |offset: usize| {
-            let register = self.register(DISK_REGISTERS + QUEUE_ADDRESS_REGISTER + offset);
-            u64::from(register.load(Acquire))
-        };
-        let status = self.register(DISK_REGISTERS + STATUS_REGISTER);
-        let live = status.load(Acquire) & STATUS_DRIVER_OK != 0;
-        live.then(|| half(0) | half(4) << 32)
+        let read = |offset: usize| self.register(offset).load(Acquire);
+        let live = read(STATUS_REGISTER) & STATUS_DRIVER_OK != 0;
+        live.then(|| {
+            u64::from(read(QUEUE_ADDRESS_REGISTER)) | u64::from(read(QUEUE_ADDRESS_REGISTER + 4)) << 32
+        })
     }
 }
 
-const STATUS_REGISTER: usize = 0x70;
-const STATUS_DRIVER_OK: u32 = 4;
 const _: () = assert!(Window::SIZE <= HUGE_PAGE_SIZE);
 
 #[repr(C)]
 pub struct Control {
     /// Host to guest: one of [`order`].
     pub order: AtomicU32,
-    /// Host to guest: changes whenever the disk has finished requests.
-    pub disk_completions: AtomicU32,
-    /// Host to guest: a [`crate::virtqueue::Bookmark`], from which the guest can take over the disk.
-    pub disk_bookmark: AtomicU32,
+    /// Each side changes its own about every [`PULSE_MILLISECONDS`], to show that it lives.
+    pub host_pulse: AtomicU32,
+    pub guest_pulse: AtomicU32,
     /// Guest to host: one of [`stage`].
     pub stage: AtomicU32,
-    /// Guest to host: the I/O APIC pin that now leads to the loader.
+    /// Guest to host: the I/O APIC pin that now leads to the loader, if it is one of the 24.
     pub pin: AtomicU32,
     /// Guest to host: the [`crate::boot::Import`] that failed, if `error` is not zero.
     pub failed_import: AtomicU32,
@@ -86,12 +87,16 @@ pub struct Control {
     pub boot_work: UnsafeCell<[u64; 32]>,
 }
 
+pub const PULSE_MILLISECONDS: u32 = 2000;
+
+/// Any other value means that the window has vanished: the VM was restored from a snapshot, or has
+/// migrated, and its hypervisor answers for memory that is not there.
 pub mod order {
-    pub const STAY: u32 = 0;
+    pub const STAY: u32 = u32::from_le_bytes(*b"stay");
     /// Clean up and go. The host serves the disk until then.
-    pub const LEAVE: u32 = 1;
+    pub const LEAVE: u32 = u32::from_le_bytes(*b"exit");
     /// Clean up and go. Nobody serves the disk any more.
-    pub const ABANDON: u32 = 2;
+    pub const ABANDON: u32 = u32::from_le_bytes(*b"lost");
 }
 
 pub mod stage {

@@ -10,10 +10,10 @@ use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{WaitOptions, WaitStatus, getpid, set_child_subreaper, wait};
 
-use crate::processes::{Status, ids};
+use crate::processes::{Status, ids, is_agent, is_in_overlay};
 
 /// How long a command has to act on its hang-up.
-const GRACE: Duration = Duration::from_millis(500);
+const GRACE: Duration = Duration::from_secs(2);
 
 /// Readable, as a descriptor, when one has ended.
 pub struct Children {
@@ -29,6 +29,10 @@ pub fn exit_code(status: WaitStatus) -> u8 {
 
 impl Children {
     pub fn adopt() -> Result<Self> {
+        // An agent that was killed has left its commands behind. Guardians end by themselves.
+        for stray in ids("/proc").into_iter().filter(|pid| !is_agent(*pid) && is_in_overlay(*pid)) {
+            let _ = kill(Pid::from_raw(stray as i32), Signal::SIGKILL);
+        }
         set_child_subreaper(Some(getpid()))?;
         let signals = SigSet::from(Signal::SIGCHLD);
         signals.thread_block()?;
@@ -56,9 +60,10 @@ impl Children {
         let deadline = Instant::now() + GRACE;
         loop {
             while self.reap().is_some() {}
-            let is_ours = |pid: &u32| {
-                Status::read(*pid).is_ok_and(|status| status.number("PPid") == std::process::id())
-            };
+            let is_child =
+                |pid: u32| Status::read(pid).is_ok_and(|status| status.number("PPid") == std::process::id());
+            // An orphan in a container's PID namespace goes to the init there, and not to us.
+            let is_ours = |pid: &u32| *pid != std::process::id() && (is_child(*pid) || is_in_overlay(*pid));
             let left: Vec<Pid> =
                 ids("/proc").into_iter().filter(is_ours).map(|pid| Pid::from_raw(pid as i32)).collect();
             if left.is_empty() {
@@ -69,7 +74,8 @@ impl Children {
                     .filter(|pid| !self.guardians.contains(pid))
                     .for_each(|pid| _ = kill(pid, Signal::SIGKILL));
             }
-            let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], Timespec::try_from(GRACE).ok().as_ref());
+            let _ =
+                poll(&mut [PollFd::new(self, PollFlags::IN)], Timespec::try_from(GRACE / 40).ok().as_ref());
         }
     }
 }

@@ -33,7 +33,7 @@ pub fn launch(command: &Command, stdio: [OwnedFd; 3]) -> Result<Pid> {
         return Ok(child);
     }
     let Err(error) = become_command(command, stdio);
-    eprintln!("grapnel: {error:#}");
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("grapnel: {error:#}\n").as_bytes());
     let not_found =
         error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound);
     std::process::exit(if not_found { 127 } else { 126 })
@@ -51,8 +51,8 @@ fn become_command(command: &Command, stdio: [OwnedFd; 3]) -> Result<Infallible> 
     if command.terminal.is_some() {
         rustix::process::ioctl_tiocsctty(stdin())?;
     }
-    if let Some(debuggee) = command.debuggee {
-        guardian::stand_guard(debuggee)?;
+    if command.debuggee.is_some() {
+        guardian::stand_guard(command.stop_limit)?;
     }
     // When memory runs out, the kernel must choose us over the function.
     std::fs::write("/proc/self/oom_score_adj", "1000")?;

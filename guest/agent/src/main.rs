@@ -11,7 +11,7 @@ mod overlay;
 mod processes;
 mod serve;
 mod session;
-mod tools_disk;
+mod tools;
 
 use std::io::Write;
 

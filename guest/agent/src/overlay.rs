@@ -14,7 +14,7 @@ use rustix::mount::{
 use rustix::process::{chroot, fchdir, umask};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-use crate::tools_disk;
+use crate::tools;
 
 pub const GUEST_ROOT: &str = "/var/lib/vmsh";
 /// Scratch files are guest memory, so each of these is capped.
@@ -34,10 +34,10 @@ impl Overlay {
         let overlay =
             Self { guest_namespace: File::open("/../1/ns/mnt").context("cannot find the guest's init")? };
         enter_namespace(&overlay.guest_namespace)?;
+        let tools = tools::mount()?;
         let guest_root = copy_tree("/")?;
         split_namespace()?;
 
-        let tools = tools_disk::mount()?;
         attach(&tools, "/")?;
         fchdir(&tools)?;
         chroot(".")?;

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result};
 use grapnel_wire::Process;
 
+use crate::tools;
+
 /// What platforms tell a function in its environment.
 const FUNCTION_VARIABLES: [&str; 6] = [
     "AWS_LAMBDA_RUNTIME_API=",
@@ -70,20 +72,30 @@ enum Evidence {
 
 /// All but the kernel's threads and our own processes.
 pub fn list() -> Vec<Process> {
-    let mut found: Vec<(Process, Evidence)> = ids("/proc").into_iter().filter_map(describe).collect();
-    // Our descendants' orphans come to us, so this finds them all.
-    let mut ours = vec![std::process::id()];
-    while let Some(pid) = ours.pop() {
-        found.retain(|(process, _)| process.pid != pid);
-        ours.extend(
-            found.iter().filter(|(process, _)| process.parent_pid == pid).map(|(process, _)| process.pid),
-        );
-    }
-    mark_functions(found)
+    let is_theirs = |pid: &u32| !is_agent(*pid) && !is_in_overlay(*pid);
+    mark_functions(ids("/proc").into_iter().filter(is_theirs).filter_map(describe).collect())
+}
+
+/// Whether it runs the program of this agent or an earlier one.
+pub fn is_agent(pid: u32) -> bool {
+    executable(pid) == executable(std::process::id())
+}
+
+/// Whether its root is the tools image of this attachment or an earlier one.
+pub fn is_in_overlay(pid: u32) -> bool {
+    let has_own_mounts = namespace(pid, "mnt").is_some_and(|own| Some(own) != namespace(1, "mnt"));
+    let is_tools = |mount: &str| mount.split(' ').take(2).eq([tools::SOURCE, "/"]);
+    has_own_mounts
+        && fs::read(format!("/proc/{pid}/mounts"))
+            .is_ok_and(|mounts| String::from_utf8_lossy(&mounts).lines().any(is_tools))
+}
+
+fn executable(pid: u32) -> Option<String> {
+    Some(fs::read_link(format!("/proc/{pid}/exe")).ok()?.to_string_lossy().into_owned())
 }
 
 fn describe(pid: u32) -> Option<(Process, Evidence)> {
-    let executable = fs::read_link(format!("/proc/{pid}/exe")).ok()?.to_string_lossy().into_owned();
+    let executable = executable(pid)?;
     let status = Status::read(pid).ok()?;
     let mut room = MAX_COMMAND;
     let command = strings(pid, "cmdline").into_iter().map_while(|argument| {

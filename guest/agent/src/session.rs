@@ -69,7 +69,7 @@ impl Session {
             Action::EndInput => self.input_ended = true,
             Action::Resize(size) => self.input.iter().for_each(|pty| _ = resize(pty, *size)),
             Action::Acknowledge => self.credit += CHUNKS_PER_ACKNOWLEDGEMENT,
-            Action::ListProcesses | Action::Run(_) | Action::HangUp => {}
+            Action::ListProcesses | Action::Run(_) | Action::HangUp | Action::ImageBlock(_) => {}
         }
     }
 

@@ -5,8 +5,9 @@ use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use grapnel_abi::boot::Import;
 
+use crate::host::{self, Host};
 use crate::kernel::{
-    Callback, ENOMEM, Failure, File, Result, TailCall, Undo, callback, kernel, parameters, window,
+    Callback, EIO, ENOMEM, Failure, File, Result, TailCall, Undo, callback, kernel, parameters, window,
 };
 
 const GFP_KERNEL: usize = 0xcc0;
@@ -50,6 +51,9 @@ fn load_program() -> Result<File> {
     unsafe {
         let file = File(kernel!(ShmemFileSetup, c"grapnel-agent".as_ptr(), size, 0).pointer()?);
         let written = file.write(slice_from_raw_parts(window().agent.get().cast(), size))?;
+        if host::state() == Host::Vanished {
+            return Err(Failure(Import::KernelWrite, EIO));
+        }
         if written as usize == size { Ok(file) } else { Err(Failure(Import::KernelWrite, ENOMEM)) }
     }
 }

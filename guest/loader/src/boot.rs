@@ -6,9 +6,12 @@ use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use grapnel_abi::boot::{ENTRY_OFFSET, Import};
 use grapnel_abi::window::{FAREWELL_DOORBELL, LOADER_SIZE, PAGE_SIZE, stage};
 
+use crate::host::{self, Host};
 use crate::kernel::{Callback, Result, TailCall, callback, kernel, parameters, window};
 use crate::{interrupt, thread};
 
+/// Checked by `image.ld`.
+const VARIABLES_SIZE: usize = 48 << 10;
 /// Makes `vfree` restore the permissions of the pages' other mapping.
 const VM_FLUSH_RESET_PERMS: usize = 0x100;
 
@@ -50,10 +53,10 @@ callback!(
 /// Copies the loader into the guest's own RAM, and starts its main thread there.
 fn start_copy() -> Result {
     const CODE_PAGES: usize = LOADER_SIZE / PAGE_SIZE;
-    // SAFETY: a work item may sleep. The copy has room for the code and a page of variables, is
+    // SAFETY: a work item may sleep. The copy has room for the code and its variables, is
     // never writable and executable at once, and is freed only if no thread runs in it.
     unsafe {
-        let copy = kernel!(Vzalloc, LOADER_SIZE + PAGE_SIZE).pointer()?;
+        let copy = kernel!(Vzalloc, LOADER_SIZE + VARIABLES_SIZE).pointer()?;
         let start = || {
             (copy as *mut u8).copy_from_nonoverlapping(image_address() as *const u8, LOADER_SIZE);
             let area = &*(kernel!(FindVmArea, copy).pointer()? as *const VmStruct);
@@ -76,7 +79,30 @@ pub fn image_address() -> usize {
 
 /// Call once no CPU can be running in the window.
 pub fn unmap_window_code() {
-    // SAFETY: the backend borrowed this entry for us. Nothing uses its addresses, so a stale TLB
-    // entry is harmless, and KVM drops any when the window goes.
-    unsafe { (parameters().code_entry as *mut u64).write_volatile(0) };
+    clear_entry(0);
+}
+
+/// Our last use of the window. Nothing of it may be touched afterwards.
+pub fn say_farewell() {
+    let window_is_there = host::state() != Host::Vanished;
+    // SAFETY: maps our own doorbell page for one write.
+    unsafe {
+        match kernel!(Ioremap, parameters().window_physical, PAGE_SIZE).pointer() {
+            // The entry goes first, since after the doorbell another attachment may take it.
+            Ok(doorbells) => {
+                clear_entry(1);
+                if window_is_there {
+                    ((doorbells + FAREWELL_DOORBELL) as *mut u32).write_volatile(0);
+                }
+                kernel!(Iounmap, doorbells);
+            }
+            Err(_) => host::ring(FAREWELL_DOORBELL),
+        }
+    }
+}
+
+fn clear_entry(index: usize) {
+    // SAFETY: the backend borrowed both entries for us. Nothing else uses their addresses, so a stale
+    // TLB entry is harmless, and KVM drops any when the window goes.
+    unsafe { (parameters().entries as *mut u64).add(index).write_volatile(0) };
 }

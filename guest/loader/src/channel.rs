@@ -1,13 +1,16 @@
 //! Copies bytes between the window's rings and the agent's pipes, so the channel needs no driver.
 
 use core::mem::ManuallyDrop;
+use core::ptr::slice_from_raw_parts;
 
 use grapnel_abi::ring::{Reader, Writer};
-use grapnel_abi::window::{CHANNEL_DOORBELL, order};
+use grapnel_abi::window::CHANNEL_DOORBELL;
 
-use crate::interrupt::{current_order, patience};
-use crate::kernel::{self, File, Result, TailCall, callback, window};
+use crate::host::{self, Host};
+use crate::kernel::{File, Result, TailCall, callback, window};
 use crate::thread::{Bell, Helper, Running};
+
+const BATCH: usize = 32 << 10;
 
 pub static INBOUND: Helper = Helper::new();
 pub static OUTBOUND: Bell = Bell::new();
@@ -27,17 +30,26 @@ pub fn start_inbound(to_agent: File) -> Result<Running> {
 }
 
 fn pump_inbound(to_agent: File) {
+    static mut COPY: [u8; BATCH] = [0; BATCH];
+    let copy = (&raw mut COPY).cast::<u8>();
     let mut ring = Reader::new(&window().to_guest);
-    while current_order() == order::STAY && !INBOUND.is_dismissed() {
+    while host::state() == Host::Stays && !INBOUND.is_dismissed() {
         let Ok(bytes) = ring.bytes() else { return };
         if bytes.is_empty() {
-            INBOUND.bell.sleep(patience());
+            INBOUND.bell.sleep(Bell::FOR_EVER);
             continue;
         }
-        // SAFETY: the span lies in the window.
-        let Ok(count) = (unsafe { to_agent.write(bytes) }) else { return };
+        let length = bytes.len().min(BATCH);
+        // SAFETY: the span lies in the window, and only this thread uses the copy.
+        unsafe { copy.copy_from_nonoverlapping(bytes.cast(), length) };
+        // If the window vanished meanwhile we have copied noise, which no command must get.
+        if host::state() != Host::Stays {
+            return;
+        }
+        // SAFETY: that much of the copy is filled.
+        let Ok(count) = (unsafe { to_agent.write(slice_from_raw_parts(copy, length)) }) else { return };
         if ring.consume(count as usize) {
-            kernel::ring(CHANNEL_DOORBELL);
+            host::ring(CHANNEL_DOORBELL);
         }
     }
 }
@@ -45,16 +57,16 @@ fn pump_inbound(to_agent: File) {
 /// Passes the agent's output to the host, and returns when the agent has ended.
 pub fn pump_outbound(from_agent: File) {
     let mut ring = Writer::new(&window().to_host);
-    while current_order() == order::STAY {
+    while host::state() == Host::Stays {
         let Ok(room) = ring.room() else { break };
         if room.is_empty() {
-            OUTBOUND.sleep(patience());
+            OUTBOUND.sleep(Bell::FOR_EVER);
             continue;
         }
         // SAFETY: the span lies in the window.
         let Ok(count @ 1..) = (unsafe { from_agent.read(room) }) else { return };
         ring.commit(count as usize);
-        kernel::ring(CHANNEL_DOORBELL);
+        host::ring(CHANNEL_DOORBELL);
     }
     let mut unheard = [0u8; 256];
     // SAFETY: the buffer is ours.

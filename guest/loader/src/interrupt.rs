@@ -1,17 +1,15 @@
 //! The one interrupt from the host: a spare I/O APIC pin, aimed at the hook's vector.
 //!
 //! Linux is not told of the pin. So this works under `noapic` and with no firmware tables, and a
-//! real driver that wants the pin later simply takes it.
+//! real driver that wants the pin later simply takes it. With no spare pin, the host finds another way.
 
-use core::arch::asm;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 
-use grapnel_abi::boot::{INTERRUPT_VECTOR, Import};
-use grapnel_abi::window::order;
+use grapnel_abi::boot::INTERRUPT_VECTOR;
 
-use crate::kernel::{self, Callback, EBUSY, Failure, Result, TailCall, callback, kernel, parameters, window};
-use crate::thread::Bell;
-use crate::{channel, disk};
+use crate::host::{self, Host};
+use crate::kernel::{Callback, Result, TailCall, callback, exclusively, kernel, parameters, window};
+use crate::{channel, disk, watchdog};
 
 const IO_APIC: usize = 0xfec0_0000;
 const PINS: u32 = 24;
@@ -20,41 +18,22 @@ const UNUSED: u32 = 1 << 16;
 /// The vector and the mask bit of a redirection entry.
 const OWNER_BITS: u32 = UNUSED | 0xff;
 
-static HEARD_FROM_HOST: AtomicBool = AtomicBool::new(false);
-
 pub fn hook() -> &'static AtomicUsize {
     // SAFETY: the backend found this pointer variable in the kernel's handler.
     unsafe { AtomicUsize::from_ptr(parameters().hook as *mut usize) }
 }
 
-pub fn current_order() -> u32 {
-    window().control.order.load(SeqCst)
-}
-
-/// How long to sleep for an order: until an interrupt has proved the route, one may never come.
-pub fn patience() -> isize {
-    if HEARD_FROM_HOST.load(SeqCst) { Bell::FOR_EVER } else { 100 }
-}
-
-pub fn prepare_bells() {
-    channel::INBOUND.bell.prepare();
-    channel::OUTBOUND.prepare();
-    disk::STAND_IN.bell.prepare();
-}
-
 callback!(
     fn handle() -> TailCall {
-        HEARD_FROM_HOST.store(true, SeqCst);
-        disk::raise_irq_if_due();
-        let leaving = current_order() != order::STAY;
-        if leaving || window().to_guest.has_bytes() {
+        if host::state() != Host::Stays {
+            watchdog::WATCHDOG.bell.ring();
+        }
+        disk::deliver_replies();
+        if window().to_guest.has_bytes() {
             channel::INBOUND.bell.ring();
         }
-        if leaving || window().to_host.has_room_for_waiting_writer() {
+        if window().to_host.has_room_for_waiting_writer() {
             channel::OUTBOUND.ring();
-        }
-        if leaving {
-            disk::STAND_IN.bell.ring();
         }
         TailCall::returning(0)
     }
@@ -87,19 +66,6 @@ impl Drop for Hook {
     }
 }
 
-/// Runs `function` while no CPU is in an interrupt handler or holds a spinlock.
-pub fn exclusively(function: Callback, argument: usize) {
-    // SAFETY: our callbacks take that argument and do not sleep. With one CPU it is enough to
-    // keep interrupts off, and our threads run with them on.
-    unsafe {
-        if kernel::address_of(Import::StopMachine) != 0 {
-            kernel!(StopMachine, function, argument, 0);
-        } else {
-            asm!("cli", "call {}", "sti", in(reg) function, in("rdi") argument, clobber_abi("C"));
-        }
-    }
-}
-
 pub struct Route {
     registers: *mut u32,
     pin: AtomicU32,
@@ -123,7 +89,7 @@ impl Route {
         let registers = unsafe { kernel!(Ioremap, IO_APIC, 0x20) }.pointer()? as *mut u32;
         let route = Self { registers, pin: AtomicU32::new(PINS) };
         exclusively(claim, &raw const route as usize);
-        if route.pin() == PINS { Err(Failure(Import::StopMachine, EBUSY)) } else { Ok(route) }
+        Ok(route)
     }
 
     pub fn pin(&self) -> u32 {

@@ -1,6 +1,6 @@
 //! Calls into the guest kernel and back, with no knowledge of how it was built.
 
-use core::arch::naked_asm;
+use core::arch::{asm, naked_asm};
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::SeqCst;
 
@@ -9,8 +9,8 @@ use grapnel_abi::window::Window;
 
 use crate::boot::image_address;
 
+pub const EIO: i32 = -5;
 pub const ENOMEM: i32 = -12;
-pub const EBUSY: i32 = -16;
 pub const ANY_NUMA_NODE: isize = -1;
 
 pub fn parameters() -> &'static Parameters {
@@ -21,11 +21,6 @@ pub fn parameters() -> &'static Parameters {
 pub fn window() -> &'static Window {
     // SAFETY: the backend keeps the window mapped there until our farewell.
     unsafe { &*(parameters().window as *const Window) }
-}
-
-pub fn ring(doorbell: usize) {
-    // SAFETY: KVM takes this store as a signal. Volatile keeps it a plain `mov`, which KVM can decode.
-    unsafe { window().register(doorbell).as_ptr().write_volatile(0) };
 }
 
 pub fn address_of(import: Import) -> usize {
@@ -148,6 +143,26 @@ macro_rules! callback {
 pub(crate) use callback;
 
 pub type Callback = extern "C" fn();
+
+/// Runs `function` while no CPU is in an interrupt handler or holds a spinlock.
+pub fn exclusively(function: Callback, argument: usize) {
+    if address_of(Import::StopMachine) == 0 {
+        // SAFETY: our callbacks take that argument.
+        let function = unsafe { core::mem::transmute::<Callback, extern "C" fn(usize)>(function) };
+        return without_interrupts(|| function(argument));
+    }
+    // SAFETY: our callbacks take that argument, and do not sleep.
+    unsafe { kernel!(StopMachine, function, argument, 0) };
+}
+
+/// For our threads, which run with interrupts on.
+pub fn without_interrupts(action: impl FnOnce()) {
+    // SAFETY: only delays interrupts, and the action does not sleep.
+    unsafe { asm!("cli") };
+    action();
+    // SAFETY: they were on before.
+    unsafe { asm!("sti") };
+}
 
 /// Runs `undo` when dropped.
 pub struct Undo<F: FnMut()>(pub F);

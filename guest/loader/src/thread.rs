@@ -30,7 +30,7 @@ pub struct Bell {
 unsafe impl Sync for Bell {}
 
 impl Bell {
-    pub const FOR_EVER: isize = isize::MAX;
+    pub const FOR_EVER: isize = -1;
 
     pub const fn new() -> Self {
         Self { rings: AtomicU32::new(0), queue: UnsafeCell::new([0; 24]) }
@@ -48,10 +48,18 @@ impl Bell {
         unsafe { kernel!(Complete, &raw const *self) };
     }
 
-    /// Sleeps interruptibly, so as to count neither as load nor as a hung task.
-    pub fn sleep(&self, jiffies: isize) {
+    /// Sleeps interruptibly, so as to count neither as load nor as a hung task. Says whether the
+    /// bell rang in time.
+    pub fn sleep(&self, milliseconds: isize) -> bool {
         // SAFETY: the bell is prepared, and only threads sleep.
-        unsafe { kernel!(WaitForCompletion, &raw const *self, jiffies) };
+        unsafe {
+            let jiffies = if milliseconds == Self::FOR_EVER {
+                isize::MAX as usize
+            } else {
+                kernel!(MsecsToJiffies, milliseconds).value
+            };
+            kernel!(WaitForCompletion, &raw const *self, jiffies).value != 0
+        }
     }
 }
 

@@ -49,7 +49,7 @@ impl Decoder {
 
     /// Waits for the next message from `source`; `None` at its end.
     pub fn read<T: DeserializeOwned>(&mut self, mut source: impl io::Read) -> io::Result<Option<T>> {
-        let mut buffer = [0; 4096];
+        let mut buffer = [0; 16 << 10];
         loop {
             if let Some(message) = self.pop()? {
                 return Ok(Some(message));

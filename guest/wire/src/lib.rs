@@ -14,6 +14,7 @@ pub const MAX_CHUNK: usize = 32 << 10;
 pub const WINDOW: u32 = 16;
 /// An `Acknowledge` stands for this many chunks.
 pub const CHUNKS_PER_ACKNOWLEDGEMENT: u32 = WINDOW / 2;
+pub const IMAGE_BLOCK: u64 = 64 << 10;
 pub const MAX_STREAMS: usize = 128;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,8 @@ pub enum Action {
     Acknowledge,
     /// The client has gone.
     HangUp,
+    /// Answers [`ToHost::ReadImage`], on no stream. It is short at the image's end.
+    ImageBlock(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +43,8 @@ pub struct Command {
     pub container: Option<u32>,
     /// The process that the command debugs.
     pub debuggee: Option<u32>,
+    /// The longest that it may keep a thread of that process stopped.
+    pub stop_limit: Option<std::time::Duration>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +64,8 @@ pub enum ToHost {
     /// The agent's first message: the overlay is up, or why it is not.
     Started(Result<(), String>),
     Stream(StreamId, Event),
+    /// Asks for the block of the tools image with this number, in a guest that cannot use the disk.
+    ReadImage(u64),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -4,52 +4,59 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use grapnel_abi::boot::{INTERRUPT_VECTOR, Import};
-use grapnel_abi::window::{Window, stage};
-use grapnel_devices::{channel, disk::Image, wait_readable};
+use grapnel_abi::window::{PULSE_MILLISECONDS, Window, order, stage};
+use grapnel_devices::{channel, disk::Image};
 use grapnel_hypervisor::{GuestMemory, slot_limit};
 use grapnel_sideload::Launch;
 
 use super::placement::{Placement, line_of};
 use super::plug::{Events, Plug};
 use super::sandbox::{Reach, Sandboxed};
-use super::target::{Target, apply};
+use super::services::Services;
+use super::target::{PAUSED, Target, apply};
 use super::{Report, Server};
 
-const START_LIMIT: Duration = Duration::from_secs(20);
+/// Longer than the guest's pulse, so that a guest that runs has one in each.
+const CHECK_INTERVAL: Duration = Duration::from_millis(PULSE_MILLISECONDS as u64 * 3 / 2);
+/// The checks in a row that a running guest may stay silent for.
+const SILENT_CHECKS: u32 = 20;
 
 /// Returns when the server asks us to leave, or with the reason that the attachment ended.
-/// The disk's worker is left in `disk`, since the guest needs it in order to leave gracefully.
+/// It leaves `services` running, since the guest needs them in order to leave gracefully.
 pub fn attach(
     target: &Target,
     server: &Server,
-    image: &File,
+    image: File,
     socket: &UnixStream,
-    disk: &mut Option<Sandboxed<()>>,
+    services: &mut Services,
 ) -> Result<()> {
-    let image = Image::map(image)?;
+    let image = Image::open(image)?;
     server.report(Report::stage("Reading the guest kernel"));
     let vm = target.admit()?;
-    let placement = Placement::choose(&vm, slot_limit()?)?;
     let survey = target.survey(&vm)?;
+    // The survey takes a while, and the rest should work on fresh facts.
+    let vm = target.admit()?;
+    let placement = Placement::choose(&vm, slot_limit()?)?;
 
     server.report(Report::stage("Side-loading the agent"));
     let mut plug = Plug::add(&target.hypervisor, &mut target.calls(&vm)?, &placement)?;
     let events = plug.events(&target.hypervisor)?;
     let memory = GuestMemory::new(&vm);
     image.announce(&plug.window);
-    let fds = [events.disk.as_fd(), events.interrupt.as_fd(), target.lock.as_fd()];
+    let fds = [events.disk.as_fd(), events.interrupt.as_fd(), image.as_fd()];
     let serve_disk = || image.serve(&plug.window, &memory, &events.disk, &events.interrupt);
-    let disk_worker =
-        disk.insert(Sandboxed::spawn("grapnel-disk", Reach::WriteMemory(vm.pid), &fds, serve_disk)?);
+    services.disk = Some(Sandboxed::spawn("grapnel-disk", Reach::ReadMemory(vm.pid), &fds, serve_disk)?);
 
     let launch = Launch::prepare(&survey, &plug.window, placement.address, placement.pins);
+    plug.window.control.order.store(order::STAY, SeqCst);
     plug.record(|ledger| ledger.launch = Some(launch))?;
     {
         let mut calls = target.calls(&vm)?;
+        ensure!(!target.is_paused(&vm)?, PAUSED);
         [launch.code_mapping, launch.data_mapping, launch.hook]
             .into_iter()
             .try_for_each(|patch| apply(&memory, patch))?;
@@ -58,75 +65,75 @@ pub fn attach(
             "the guest's boot CPU takes no interrupts from KVM; it needs a local APIC in the host kernel"
         );
     }
-    let Some(pin) = wait_for_route(target, server, &plug.window, &events)? else { return Ok(()) };
+    let watch = Watch { target, server, events: &events, launch };
+    while plug.window.control.stage.load(SeqCst) != stage::ROUTED {
+        if !watch.until(events.channel.as_fd(), &plug.window, services)? {
+            return Ok(());
+        }
+        events.channel.clear();
+    }
     let vm = target.vm()?;
-    let line = line_of(&vm, pin).context("the hypervisor does not pass on the interrupt that we need")?;
-    plug.connect_interrupt(&mut target.calls(&vm)?, line)?;
+    match line_of(&vm, plug.window.control.pin.load(SeqCst)) {
+        Some(line) => plug.connect_interrupt(&mut target.calls(&vm)?, line)?,
+        None => services.messenger = Some(plug.start_messenger(&target.hypervisor, &mut target.calls(&vm)?)?),
+    }
     events.interrupt.signal();
 
     server.report(Report::stage("Mounting the tools"));
     let fds = [events.channel.as_fd(), events.interrupt.as_fd(), socket.as_fd()];
     let serve_channel = || channel::serve(&plug.window, &events.channel, &events.interrupt, socket);
     let channel_worker = Sandboxed::spawn("grapnel-channel", Reach::Nothing, &fds, serve_channel)?;
-
-    match watch(target, server, &plug.window, &events, &[channel_worker.as_fd(), disk_worker.as_fd()], None)?
-    {
-        Wake::Other(0) => channel_worker.join(),
-        Wake::Other(_) => disk.take().map_or(Ok(()), Sandboxed::join),
-        Wake::Dismissed | Wake::TimeUp => Ok(()),
-    }
+    if watch.until(channel_worker.as_fd(), &plug.window, services)? { channel_worker.join() } else { Ok(()) }
 }
 
-/// The pin that the loader has claimed; `None` if the server has lost interest.
-fn wait_for_route(target: &Target, server: &Server, window: &Window, events: &Events) -> Result<Option<u32>> {
-    let deadline = Instant::now() + START_LIMIT;
-    while window.control.stage.load(SeqCst) != stage::ROUTED {
-        let limit = deadline.checked_duration_since(Instant::now());
-        let limit = limit.with_context(|| {
-            format!(
-                "the guest kernel did not answer within {START_LIMIT:?}; it is hung, or the VM was paused"
-            )
-        })?;
-        if let Wake::Dismissed =
-            watch(target, server, window, events, &[events.channel.as_fd()], Some(limit))?
-        {
-            return Ok(None);
+/// Looks out for each thing that ends an attachment.
+struct Watch<'a> {
+    target: &'a Target,
+    server: &'a Server,
+    events: &'a Events,
+    launch: Launch,
+}
+
+impl Watch<'_> {
+    /// Waits until `fd` is readable. Returns false if the server dismisses us first.
+    fn until(&self, fd: BorrowedFd, window: &Window, services: &mut Services) -> Result<bool> {
+        let fds = [self.target.hypervisor.as_fd(), self.server.as_fd(), self.events.farewell.as_fd(), fd];
+        let (mut silent_checks, mut was_paused) = (0, false);
+        loop {
+            window.control.host_pulse.fetch_add(1, SeqCst);
+            let pulse = window.control.guest_pulse.load(SeqCst);
+            match services.wait(&self.events.interrupt, &fds, CHECK_INTERVAL)? {
+                Some(0) => bail!("the VM has exited"),
+                Some(1) => return Ok(false),
+                Some(2) => return Err(why_the_guest_left(window)),
+                Some(3) => return Ok(true),
+                Some(_) => services.disk.take().map_or(Ok(()), Sandboxed::join)?,
+                None => {}
+            }
+            let silent = window.control.guest_pulse.load(SeqCst) == pulse;
+            let paused = silent && self.target.is_paused(&self.target.vm()?)?;
+            if std::mem::replace(&mut was_paused, paused) != paused {
+                self.server.report(Report::Paused(paused));
+            }
+            // A snapshot of a guest that has yet to enter the loader must not hold the way in.
+            ensure!(!paused || window.control.stage.load(SeqCst) != stage::NOT_STARTED, PAUSED);
+            silent_checks = if silent && !paused { silent_checks + 1 } else { 0 };
+            ensure!(
+                silent_checks == 0 || !self.target.has_rebooted(self.launch)?,
+                "the guest has rebooted; attach again"
+            );
+            ensure!(
+                silent_checks < SILENT_CHECKS,
+                "the guest kernel has stopped answering; it has hung or panicked"
+            );
         }
-        events.channel.clear();
     }
-    Ok(Some(window.control.pin.load(SeqCst)))
-}
-
-enum Wake {
-    Dismissed,
-    Other(usize),
-    TimeUp,
-}
-
-/// Waits for `others`, and for each thing that ends an attachment.
-fn watch(
-    target: &Target,
-    server: &Server,
-    window: &Window,
-    events: &Events,
-    others: &[BorrowedFd],
-    limit: Option<Duration>,
-) -> Result<Wake> {
-    let ends = [target.hypervisor.as_fd(), server.as_fd(), events.farewell.as_fd()];
-    Ok(match wait_readable(&[&ends, others].concat(), limit)? {
-        Some(0) => bail!("the VM has exited"),
-        Some(1) => Wake::Dismissed,
-        Some(2) => return Err(why_the_guest_left(window)),
-        Some(index) => Wake::Other(index - ends.len()),
-        None => Wake::TimeUp,
-    })
 }
 
 fn why_the_guest_left(window: &Window) -> Error {
     let cause = std::io::Error::from_raw_os_error(window.control.error.load(SeqCst).wrapping_neg());
     match Import::ALL.get(window.control.failed_import.load(SeqCst) as usize) {
         _ if cause.raw_os_error() == Some(0) => anyhow!("the agent in the guest has ended; attach again"),
-        Some(Import::StopMachine) => anyhow!("the guest has no spare interrupt pin"),
         Some(Import::UsermodehelperExec) => anyhow!("the guest kernel would not start the agent: {cause}"),
         import => anyhow!(
             "the guest kernel's {} failed: {cause}",

@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use grapnel_abi::boot::INTERRUPT_VECTOR;
 use grapnel_abi::window::{order, stage};
-use grapnel_devices::wait_readable;
 use grapnel_hypervisor::GuestMemory;
-use grapnel_sideload::{Launch, Unsupported};
+use grapnel_sideload::Launch;
 
 use super::plug::Plug;
-use super::sandbox::Sandboxed;
+use super::services::Services;
 use super::target::{Target, revert};
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
@@ -20,10 +19,10 @@ const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Returns whether there was an attachment. Waits for as long as the guest may be using it, which
 /// for a paused VM is until it runs again.
-pub fn detach(target: &Target, disk: Option<Sandboxed<()>>) -> Result<bool> {
+pub fn detach(target: &Target, services: Services) -> Result<bool> {
     let Some(mut plug) = Plug::find(&target.hypervisor)? else { return Ok(false) };
     if let Some(launch) = plug.ledger.launch {
-        see_guest_off(target, &plug, launch, disk)?;
+        see_guest_off(target, &plug, launch, services)?;
         let memory = GuestMemory::new(&target.vm()?);
         [launch.hook, launch.code_mapping, launch.data_mapping]
             .into_iter()
@@ -33,30 +32,30 @@ pub fn detach(target: &Target, disk: Option<Sandboxed<()>>) -> Result<bool> {
     // Somebody's strace must not cost the VM its clean-up, but we cannot work beside it.
     target.hypervisor.ensure_untraced()?;
     let vm = target.vm()?;
-    plug.remove(&mut target.calls(&vm)?, &vm).map(|()| true)
+    plug.remove(&target.hypervisor, &mut target.calls(&vm)?, &vm).map(|()| true)
 }
 
-fn see_guest_off(
-    target: &Target,
-    plug: &Plug,
-    launch: Launch,
-    mut disk: Option<Sandboxed<()>>,
-) -> Result<()> {
+fn see_guest_off(target: &Target, plug: &Plug, launch: Launch, mut services: Services) -> Result<()> {
     let events = plug.events(&target.hypervisor)?;
     let mut patience = FIRST_PATIENCE;
     loop {
-        plug.window.control.order.store(if disk.is_some() { order::LEAVE } else { order::ABANDON }, SeqCst);
+        plug.window
+            .control
+            .order
+            .store(if services.disk.is_some() { order::LEAVE } else { order::ABANDON }, SeqCst);
         events.interrupt.signal();
         if recall(target, plug, launch)? {
             return Ok(());
         }
-        let mut fds = vec![target.hypervisor.as_fd(), events.farewell.as_fd()];
-        fds.extend(disk.as_ref().map(AsFd::as_fd));
-        match wait_readable(&fds, Some(patience))? {
-            Some(0 | 1) => return Ok(()),
-            Some(_) => disk = None,
-            None if has_rebooted(target, launch)? => return Ok(()),
-            None => patience = (2 * patience).min(LONGEST_PATIENCE),
+        match services.wait(
+            &events.interrupt,
+            &[target.hypervisor.as_fd(), events.farewell.as_fd()],
+            patience,
+        ) {
+            Ok(Some(0 | 1)) => return Ok(()),
+            Ok(Some(_)) | Err(_) => services.disk = None,
+            Ok(None) if target.has_rebooted(launch)? => return Ok(()),
+            Ok(None) => patience = (2 * patience).min(LONGEST_PATIENCE),
         }
     }
 }
@@ -71,17 +70,4 @@ fn recall(target: &Target, plug: &Plug, launch: Launch) -> Result<bool> {
     let mut cpu = target.stop_boot_cpu(&vm)?;
     revert(&GuestMemory::new(&vm), launch.hook);
     Ok(not_started() && !cpu.may_be_handling(INTERRUPT_VECTOR)?)
-}
-
-fn has_rebooted(target: &Target, launch: Launch) -> Result<bool> {
-    let vm = target.vm()?;
-    if target.is_paused(&vm)? {
-        return Ok(false);
-    }
-    let mapping = launch.data_mapping;
-    match target.read_kernel(&vm, |root, memory| Ok(!root.has_entry(memory, mapping.address, mapping.value)))
-    {
-        Err(error) if error.downcast_ref() == Some(&Unsupported::NotLongMode) => Ok(true),
-        verdict => verdict,
-    }
 }

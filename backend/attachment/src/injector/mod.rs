@@ -8,6 +8,7 @@ mod detach;
 mod placement;
 mod plug;
 mod sandbox;
+mod services;
 mod target;
 
 use std::fs::File;
@@ -25,6 +26,8 @@ use self::attach::attach;
 use self::detach::detach;
 use self::placement::Placement;
 pub use self::placement::is_window;
+use self::services::Services;
+pub use self::target::PAUSED;
 use self::target::Target;
 
 /// The hidden subcommand that must call [`main`].
@@ -54,6 +57,8 @@ pub(crate) enum Task {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Report {
     Stage(String),
+    /// The VM has been paused, or runs again.
+    Paused(bool),
     /// The attachment failed or broke for this reason, and is being undone.
     Broken(String),
     /// The last report: whether an attachment was undone, or why the task could not be finished.
@@ -99,7 +104,7 @@ pub fn main() -> Result<()> {
 fn run(job: Job, server: &Server) -> Result<bool> {
     let target = Target::open(job.pid, &job.id, inherited(INVENTORY_FD)?.into())?;
     let explain = |error| if target.has_exited() { anyhow!("the VM has exited") } else { error };
-    let mut disk = None;
+    let mut services = Services::default();
     match job.task {
         Task::Check => return check(&target).map_err(explain),
         Task::Reclaim => {}
@@ -107,18 +112,18 @@ fn run(job: Job, server: &Server) -> Result<bool> {
             let (image, channel) =
                 (File::from(inherited(IMAGE_FD)?), UnixStream::from(inherited(CHANNEL_FD)?));
             reclaim_first(&target, server).map_err(explain)?;
-            if let Err(error) = attach(&target, server, &image, &channel, &mut disk) {
+            if let Err(error) = attach(&target, server, image, &channel, &mut services) {
                 server.report(Report::Broken(format!("{:#}", explain(error))));
             }
         }
     }
-    detach(&target, disk).or_else(|error| if target.has_exited() { Ok(true) } else { Err(error) })
+    detach(&target, services).or_else(|error| if target.has_exited() { Ok(true) } else { Err(error) })
 }
 
 fn check(target: &Target) -> Result<bool> {
     let vm = target.admit()?;
-    Placement::choose(&vm, slot_limit()?)?;
     if plug::Plug::find(&target.hypervisor)?.is_none() {
+        Placement::choose(&vm, slot_limit()?)?;
         target.survey(&vm)?;
     }
     Ok(false)
@@ -128,17 +133,15 @@ fn reclaim_first(target: &Target, server: &Server) -> Result<()> {
     if plug::Plug::find(&target.hypervisor)?.is_some() {
         server.report(Report::stage("Removing an earlier attachment"));
         target.admit()?;
-        detach(target, None)?;
+        detach(target, Services::default())?;
     }
     Ok(())
 }
 
 fn inherited(fd: RawFd) -> Result<OwnedFd> {
     // SAFETY: only asks whether the descriptor is open.
-    anyhow::ensure!(
-        unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0,
-        "only `grapnel serve` can start the injector"
-    );
+    let is_open = unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0;
+    anyhow::ensure!(is_open, "only `grapnel serve` can start the injector");
     // SAFETY: the server opened it for us, and each is taken once.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

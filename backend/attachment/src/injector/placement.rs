@@ -73,6 +73,7 @@ fn is_usable(vm: &Vm, pin: u32) -> bool {
 
 /// The line that leads to `pin`, once the loader has aimed that at its vector.
 pub fn line_of(vm: &Vm, pin: u32) -> Option<u32> {
+    (pin < PINS).then_some(())?;
     let lines = vm.routes.iter().filter_map(|route| match *route {
         Route::Pin { gsi, pin: routed } => (routed == pin).then_some(gsi),
         Route::Message { gsi, vector } => (vector == INTERRUPT_VECTOR).then_some(gsi),

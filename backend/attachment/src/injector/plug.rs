@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 use grapnel_abi::window::{CHANNEL_DOORBELL, FAREWELL_DOORBELL, PAGE_SIZE, Window};
 use grapnel_devices::{Event, SharedWindow, disk};
-use grapnel_hypervisor::{Hypervisor, Vm, VmCalls};
+use grapnel_hypervisor::{Hypervisor, Messenger, Vm, VmCalls};
 use grapnel_sideload::Launch;
 use grapnel_wire::{Decoder, encode};
 use rustix::fs::{SealFlags, fcntl_add_seals};
@@ -17,12 +17,15 @@ use serde::{Deserialize, Serialize};
 use super::placement::Placement;
 
 const MEMFD_NAME: &CStr = c"grapnel-window";
+/// The count of an eventfd of ours while it is not in the ledger, by which we can still find it.
+const UNLISTED: u32 = u32::from_le_bytes(*b"grap");
 const WINDOW_SIZE: u64 = Window::SIZE as u64;
+/// The window, a page for the ledger, and one for the messenger's stack.
+const MEMFD_SIZE: u64 = WINDOW_SIZE + 2 * PAGE_SIZE as u64;
 
 /// Kept in the memfd, behind the window and so out of the guest's reach.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
-    host_address: Option<u64>,
     guest_address: u64,
     /// The hypervisor's descriptors, in the order of [`Events`].
     eventfds: Vec<RawFd>,
@@ -61,13 +64,12 @@ impl Plug {
     /// If this or anything later fails, [`Self::find`] and [`Self::remove`] undo it.
     pub fn add(hypervisor: &Hypervisor, calls: &mut VmCalls, placement: &Placement) -> Result<Self> {
         let mut plug = Self::open(hypervisor, calls.create_memfd(MEMFD_NAME)?)?;
-        let host_address = calls.map(plug.fd, WINDOW_SIZE)?;
-        plug.record(|ledger| {
-            (ledger.host_address, ledger.guest_address) = (Some(host_address), placement.address)
-        })?;
+        let host_address = calls.map(plug.fd, MEMFD_SIZE)?;
+        plug.record(|ledger| ledger.guest_address = placement.address)?;
         for _ in DISK..=INTERRUPT {
-            let eventfd = calls.create_eventfd()?;
+            let eventfd = calls.create_eventfd(UNLISTED)?;
             plug.record(|ledger| ledger.eventfds.push(eventfd))?;
+            Event::from(hypervisor.copy_fd(eventfd)?).clear();
         }
         for slot in placement.slots(host_address) {
             calls.add_slot(&slot)?;
@@ -80,7 +82,7 @@ impl Plug {
 
     fn open(hypervisor: &Hypervisor, fd: RawFd) -> Result<Self> {
         let memfd = hypervisor.copy_fd(fd)?;
-        memfd.set_len(WINDOW_SIZE + PAGE_SIZE as u64)?;
+        memfd.set_len(MEMFD_SIZE)?;
         fcntl_add_seals(&memfd, SealFlags::SHRINK)?;
         let mut page = [0; PAGE_SIZE];
         memfd.read_exact_at(&mut page, WINDOW_SIZE)?;
@@ -108,24 +110,34 @@ impl Plug {
         calls.connect_interrupt(line, self.eventfd(INTERRUPT)?)
     }
 
+    pub fn start_messenger(&self, hypervisor: &Hypervisor, calls: &mut VmCalls) -> Result<Messenger> {
+        let mapping = hypervisor
+            .find_mapping(MEMFD_NAME.to_str()?)?
+            .context("the hypervisor has unmapped our memory")?;
+        calls.start_messenger(mapping + MEMFD_SIZE)
+    }
+
     /// Call once the guest has let go of the window. Can be cut short anywhere, and done again.
-    pub fn remove(mut self, calls: &mut VmCalls, vm: &Vm) -> Result<()> {
+    pub fn remove(mut self, hypervisor: &Hypervisor, calls: &mut VmCalls, vm: &Vm) -> Result<()> {
         if let (Some(line), Ok(eventfd)) = (self.ledger.interrupt_line, self.eventfd(INTERRUPT)) {
             calls.disconnect_interrupt(line, eventfd)?;
         }
+        calls.reap_messenger()?;
         for (address, eventfd) in self.doorbells() {
             calls.remove_doorbell(address, eventfd)?;
         }
-        // The hypervisor reuses addresses and descriptors, so we strike each out before freeing it.
-        if let Some(mapping) = self.ledger.host_address {
+        if let Some(mapping) = hypervisor.find_mapping(MEMFD_NAME.to_str()?)? {
             for slot in vm.slots.iter().filter(|slot| slot.host_address.wrapping_sub(mapping) < WINDOW_SIZE) {
                 calls.remove_slot(slot)?;
             }
-            self.record(|ledger| ledger.host_address = None)?;
-            calls.unmap(mapping, WINDOW_SIZE)?;
+            calls.unmap(mapping, MEMFD_SIZE)?;
         }
-        while let Some(&eventfd) = self.ledger.eventfds.last() {
-            self.record(|ledger| _ = ledger.eventfds.pop())?;
+        // The hypervisor reuses descriptors, so the ledger must not name one that is closed.
+        for eventfd in &self.ledger.eventfds {
+            Event::from(hypervisor.copy_fd(*eventfd)?).set(UNLISTED.into());
+        }
+        self.record(|ledger| ledger.eventfds.clear())?;
+        for eventfd in hypervisor.find_eventfds(UNLISTED.into())? {
             calls.close(eventfd)?;
         }
         calls.close(self.fd)

@@ -17,10 +17,11 @@ use serde::{Serialize, de::DeserializeOwned};
 
 const NOBODY: u32 = 65534;
 /// Enough to compute, and to use the descriptors that it is given.
-const ALWAYS_ALLOWED: [i64; 13] = {
+const ALWAYS_ALLOWED: [i64; 14] = {
     use libc::*;
     [
         SYS_read,
+        SYS_pread64,
         SYS_write,
         SYS_recvfrom,
         SYS_sendto,
@@ -41,7 +42,6 @@ const ALWAYS_ALLOWED: [i64; 13] = {
 pub enum Reach {
     Nothing,
     ReadMemory(u32),
-    WriteMemory(u32),
 }
 
 /// Readable, as a descriptor, once the child has ended. Dropping it ends the child.
@@ -111,19 +111,15 @@ fn close_all_but(mut kept: Vec<u32>) {
 }
 
 fn confine(name: &str, reach: Reach, parent: Pid) -> Result<()> {
-    let (calls, target): (&[i64], u32) = match reach {
-        Reach::Nothing => (&[], 0),
-        Reach::ReadMemory(pid) => (&[libc::SYS_process_vm_readv], pid),
-        Reach::WriteMemory(pid) => (&[libc::SYS_process_vm_readv, libc::SYS_process_vm_writev], pid),
-    };
     rustix::thread::set_name(&std::ffi::CString::new(name)?)?;
     set_keep_capabilities(true)?;
     setgroups(&[])?;
     let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
     setresgid(group, group, group)?;
     setresuid(user, user, user)?;
-    // The filter below leaves this capability no use but those calls on that one process.
-    let capabilities = if calls.is_empty() { CapabilitySet::empty() } else { CapabilitySet::SYS_PTRACE };
+    // The filter below leaves this capability no use but to read that one process.
+    let capabilities =
+        if let Reach::Nothing = reach { CapabilitySet::empty() } else { CapabilitySet::SYS_PTRACE };
     set_capabilities(
         None,
         CapabilitySets {
@@ -136,14 +132,11 @@ fn confine(name: &str, reach: Reach, parent: Pid) -> Result<()> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
     ensure!(getppid() == parent, "the injector has gone");
 
-    let on_target = SeccompRule::new(vec![SeccompCondition::new(
-        0,
-        SeccompCmpArgLen::Dword,
-        SeccompCmpOp::Eq,
-        target.into(),
-    )?])?;
     let mut rules: BTreeMap<i64, Vec<SeccompRule>> = ALWAYS_ALLOWED.map(|call| (call, vec![])).into();
-    rules.extend(calls.iter().map(|call| (*call, vec![on_target.clone()])));
+    if let Reach::ReadMemory(pid) = reach {
+        let on_target = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, pid.into())?;
+        rules.insert(libc::SYS_process_vm_readv, vec![SeccompRule::new(vec![on_target])?]);
+    }
     let filter = SeccompFilter::new(
         rules,
         SeccompAction::KillProcess,

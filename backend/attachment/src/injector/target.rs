@@ -2,26 +2,28 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use grapnel_abi::virtqueue::Memory;
 use grapnel_devices::wait_readable;
 use grapnel_hypervisor::{GuestMemory, Hypervisor, Inventory, VcpuCalls, Vm, VmCalls, check_tracing};
 use grapnel_sideload::x86::PagingRoot;
-use grapnel_sideload::{Patch, Survey};
+use grapnel_sideload::{Launch, Patch, Survey, Unsupported};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::sandbox::{Reach, Sandboxed};
 
+pub const PAUSED: &str = "the VM is paused; resume it, or give --wait to attach when it next runs";
+/// A VM restored from a snapshot holds the loader of that time until it has noticed, and left.
+const HOOK_PATIENCE: Duration = Duration::from_secs(20);
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 const READING_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Target {
     pub hypervisor: Hypervisor,
     inventory: Inventory,
-    /// The disk's worker holds it too, so the next injector knows that nobody serves the disk.
-    pub lock: File,
+    _lock: File,
 }
 
 impl Target {
@@ -30,7 +32,7 @@ impl Target {
         let hypervisor = Hypervisor::open(pid)?;
         let lock = hypervisor.lock(LOCK_PATIENCE)?;
         ensure!(hypervisor.id()? == id, "the VM has exited");
-        Ok(Self { hypervisor, inventory, lock })
+        Ok(Self { hypervisor, inventory, _lock: lock })
     }
 
     /// The VM as it is now.
@@ -56,7 +58,7 @@ impl Target {
             !vm.vcpus.iter().any(|vcpu| vcpu.encrypted),
             "the guest's memory is encrypted (SEV or TDX), so the host cannot attach to it"
         );
-        ensure!(!self.is_paused(&vm)?, "the VM is paused; resume it, then attach");
+        ensure!(!self.is_paused(&vm)?, PAUSED);
         Ok(vm)
     }
 
@@ -69,11 +71,35 @@ impl Target {
     }
 
     pub fn survey(&self, vm: &Vm) -> Result<Survey> {
-        self.read_kernel(vm, |root, memory| Ok(Survey::take(root, memory)?))
+        self.read_kernel(vm, |root, memory| Ok(Survey::take(root, memory)?)).and_then(|survey| {
+            let (memory, deadline) = (GuestMemory::new(vm), Instant::now() + HOOK_PATIENCE);
+            while !survey.hook_is_free(&memory) {
+                ensure!(
+                    Instant::now() < deadline,
+                    "the guest kernel's platform interrupt is in use by a driver or another tool"
+                );
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            Ok(survey)
+        })
+    }
+
+    /// Whether a kernel runs that never had our mapping. A paused VM cannot tell.
+    pub fn has_rebooted(&self, launch: Launch) -> Result<bool> {
+        let (vm, mapping) = (self.vm()?, launch.data_mapping);
+        if self.is_paused(&vm)? {
+            return Ok(false);
+        }
+        match self
+            .read_kernel(&vm, |root, memory| Ok(!root.has_entry(memory, mapping.address, mapping.value)))
+        {
+            Err(error) if error.downcast_ref() == Some(&Unsupported::NotLongMode) => Ok(true),
+            verdict => verdict,
+        }
     }
 
     /// Runs `read` in a sandbox, on the kernel that the boot CPU runs.
-    pub fn read_kernel<T: Serialize + DeserializeOwned>(
+    fn read_kernel<T: Serialize + DeserializeOwned>(
         &self,
         vm: &Vm,
         read: impl FnOnce(&PagingRoot, &GuestMemory) -> Result<T>,
@@ -109,5 +135,5 @@ fn replace(memory: &GuestMemory, address: u64, old: u64, new: u64) -> bool {
     let mut found = [0; 8];
     memory.read(address, &mut found).is_some()
         && found == old.to_le_bytes()
-        && memory.write(&[(address, &new.to_le_bytes())]).is_some()
+        && memory.write(address, &new.to_le_bytes()).is_some()
 }

@@ -74,6 +74,10 @@ pub fn response(command: &str, outcome: Outcome) -> Outcome {
         },
         outcome => outcome?,
     };
+    // Clients open only the first scope.
+    if let Some(scopes) = body.get_mut("scopes").and_then(Value::as_array_mut) {
+        scopes.sort_by_key(|scope| scope["presentationHint"] != "locals");
+    }
     // Clients fetch every cheap scope at each stop.
     for scope in items(&mut body, "scopes") {
         if matches!(scope["presentationHint"].as_str(), Some("registers" | "globals")) {

@@ -6,26 +6,24 @@ use std::io::{IsTerminal, Read, Write, stderr, stdin, stdout};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use grapnel_wire::MAX_CHUNK;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::Place;
-use super::terminal::{self, RawMode, StatusLine};
+use super::terminal::{self, RawMode};
 use crate::api::{self, exec_input::Input, exec_output::Output};
-use crate::client::{Client, Execution, Host};
+use crate::client::{Execution, Host};
 
 /// Gives the command's exit status. With no command it is a shell, on a pty if we are on one.
 pub async fn run(host: &Host, place: Place, command: Vec<OsString>) -> Result<u8> {
-    let mut client = host.client().await?;
-    attach(&mut client, host, &place).await?;
-
+    let mut client = place.target.client(host, place.image.as_deref()).await?;
     let on_terminal = command.is_empty() && stdin().is_terminal();
     let mut resizes = signal(SignalKind::window_change())?;
     let mut termination = signal(SignalKind::terminate())?;
     let start = api::ExecStart {
-        vm: place.vm,
+        vm: place.target.vm,
         command: command.into_iter().map(OsString::into_vec).collect(),
         terminal: on_terminal.then(terminal::size),
         term: std::env::var("TERM").unwrap_or_else(|_| "xterm-256color".into()),
@@ -45,9 +43,11 @@ pub async fn run(host: &Host, place: Place, command: Vec<OsString>) -> Result<u8
 
     // Rust's own stdout would hold back a prompt.
     let mut unbuffered = File::from(stdout().as_fd().try_clone_to_owned()?);
+    let fresh_line = if on_terminal { "\r\n" } else { "" };
     loop {
         tokio::select! {
-            output = execution.next() => match output? {
+            output = execution.next() => match output.inspect_err(|_| eprint!("{fresh_line}"))? {
+                Output::Notice(notice) => eprint!("{fresh_line}grapnel: {notice}{}", if on_terminal { "\r\n" } else { "\n" }),
                 Output::Stdout(bytes) => unbuffered.write_all(&bytes)?,
                 Output::Stderr(bytes) => stderr().write_all(&bytes)?,
                 Output::ExitStatus(status) => return Ok(status as u8),
@@ -56,21 +56,6 @@ pub async fn run(host: &Host, place: Place, command: Vec<OsString>) -> Result<u8
             _ = termination.recv() => return Ok(128 + 15),
         }
     }
-}
-
-/// A command attaches by itself, but takes no image and shows no progress.
-async fn attach(client: &mut Client, host: &Host, place: &Place) -> Result<()> {
-    let status = StatusLine::open();
-    let image = match &place.image {
-        None if status.is_none() => return Ok(()),
-        None => String::new(),
-        Some(path) => host.path_there(path)?.to_str().context("the image's path must be UTF-8")?.to_owned(),
-    };
-    let mut stages = client.attach(api::AttachRequest { vm: place.vm.clone(), image }).await?.into_inner();
-    while let Some(progress) = stages.message().await? {
-        status.iter().for_each(|status| status.show(&format!("{}…", progress.stage)));
-    }
-    Ok(())
 }
 
 fn forward_stdin(input: &mpsc::Sender<Input>) {

@@ -3,6 +3,7 @@
 mod dap;
 mod exec;
 mod reports;
+mod target;
 mod terminal;
 
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use grapnel_attachment::injector;
 
+use self::target::Target;
 use crate::client::Host;
 use crate::{api, server};
 
@@ -48,17 +50,14 @@ pub enum Command {
     },
     /// List the guest's processes, with the function marked
     Ps {
-        /// The VM's name, id or pid
-        vm: String,
+        #[command(flatten)]
+        target: Target,
         /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
     /// Speak the Debug Adapter Protocol on stdin and stdout
-    Dap {
-        /// The VM's name, id or pid
-        vm: String,
-    },
+    Dap(Target),
     /// End every command in the VM, and remove all that attaching added
     Detach {
         /// The VM's name, id or pid
@@ -84,8 +83,8 @@ pub enum Command {
 /// Where a command runs.
 #[derive(Args)]
 pub struct Place {
-    /// The VM's name, id or pid
-    vm: String,
+    #[command(flatten)]
+    target: Target,
     /// Join the container of this guest process
     #[arg(long)]
     pid: Option<u32>,
@@ -120,8 +119,8 @@ impl Arguments {
             Command::List { json } => reports::list(&host, json).await?,
             Command::Shell(place) => return exec::run(&host, place, Vec::new()).await,
             Command::Exec { place, command } => return exec::run(&host, place, command).await,
-            Command::Ps { vm, json } => reports::processes(&host, vm, json).await?,
-            Command::Dap { vm } => dap::run(host, vm).await?,
+            Command::Ps { target, json } => reports::processes(&host, target, json).await?,
+            Command::Dap(target) => dap::run(host, target).await?,
             Command::Detach { vm } => {
                 let response = host.client().await?.detach(api::DetachRequest { vm: vm.clone() }).await?;
                 eprintln!(

@@ -7,6 +7,7 @@ use grapnel_wire::printable;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use super::Target;
 use crate::api::{self, VmState};
 use crate::client::{Host, describe};
 
@@ -86,9 +87,10 @@ pub async fn list(host: &Host, json: bool) -> Result<()> {
     )
 }
 
-pub async fn processes(host: &Host, vm: String, json: bool) -> Result<()> {
+pub async fn processes(host: &Host, target: Target, json: bool) -> Result<()> {
+    let mut client = target.client(host, None).await?;
     let processes =
-        host.client().await?.list_processes(api::ListProcessesRequest { vm }).await?.into_inner().processes;
+        client.list_processes(api::ListProcessesRequest { vm: target.vm }).await?.into_inner().processes;
     if json {
         return print_json(&processes);
     }

@@ -58,7 +58,7 @@ impl Attachments {
         &self,
         inventory: Arc<Inventory>,
         vm: &Named,
-        caller: Caller,
+        caller: &Caller,
         image: Option<&Path>,
     ) -> Result<Attachment> {
         if let Some(old) = self.find(&vm.id).filter(Attachment::is_leaving) {
@@ -88,7 +88,8 @@ impl Attachments {
     }
 
     /// Says whether the VM was attached, by us or by a backend that has died.
-    pub async fn detach(&self, inventory: Arc<Inventory>, vm: Named, caller: Caller) -> Result<bool> {
+    pub async fn detach(&self, inventory: Arc<Inventory>, vm: Named, caller: &Caller) -> Result<bool> {
+        tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, "detach");
         let Some(attachment) = self.find(&vm.id) else {
             // The injector goes on even if we stop waiting.
             return in_time(async {
@@ -119,7 +120,7 @@ impl Attachments {
 
 async fn forget_when_gone(table: Arc<Mutex<Table>>, attachment: Attachment, vm: Named) {
     match attachment.gone().await {
-        Ok(reason) => tracing::info!(vm = ?vm.name, id = %vm.id, ?reason, "detach"),
+        Ok(reason) => tracing::info!(vm = ?vm.name, id = %vm.id, ?reason, "attachment ended"),
         Err(error) => {
             tracing::warn!(vm = ?vm.name, id = %vm.id, error = ?error.to_string(), "attachment failed")
         }

@@ -1,9 +1,12 @@
 //! Joins an `Exec` call to a stream of the channel.
 
-use anyhow::{Result, bail};
-use grapnel_attachment::{Events, Sender};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use grapnel_attachment::{Channel, Events, Sender};
 use grapnel_wire::{Action, Command, Event, Terminal, TerminalSize};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
@@ -11,6 +14,9 @@ use super::Backend;
 use super::access::Caller;
 use super::service::Answers;
 use crate::api::{self, ExecInput, ExecOutput, exec_input::Input, exec_output::Output};
+
+/// A dropped network says nothing, and must not leave a function stopped.
+const DEBUGGER_SILENCE: Duration = Duration::from_secs(60);
 
 pub async fn exec(
     backend: &Backend,
@@ -20,14 +26,17 @@ pub async fn exec(
     let Some(ExecInput { input: Some(Input::Start(start)) }) = inputs.message().await? else {
         return Err(Status::invalid_argument("an Exec call must begin with `start`"));
     };
-    let (vm, channel) = backend.channel(&start.vm, caller).await?;
+    let (vm, channel) = backend.channel(&api::AttachRequest::to(&start.vm), &caller, |_| ()).await?;
     let shown: Vec<_> = start.command.iter().map(|argument| String::from_utf8_lossy(argument)).collect();
-    tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, command = ?shown, container = start.pid, debuggee = start.debuggee, "exec");
+    let (action, silence_limit) =
+        if start.debuggee.is_some() { ("debug", DEBUGGER_SILENCE) } else { ("exec", Duration::MAX) };
+    tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, command = ?shown, container = start.pid, debuggee = start.debuggee, "{action}");
     let command = Command {
         arguments: start.command,
         terminal: start.terminal.map(|size| Terminal { size: terminal_size(size), term: start.term }),
         container: start.pid,
         debuggee: start.debuggee,
+        stop_limit: backend.stop_limit,
     };
     let (sender, events) = channel.open(Action::Run(command)).map_err(|error| vm.failed(error))?;
 
@@ -35,7 +44,8 @@ pub async fn exec(
     tokio::spawn(async move {
         let result = tokio::select! {
             result = forward_output(events, &outputs) => result,
-            Err(error) = forward_input(inputs, sender) => Err(error),
+            Err(error) = forward_input(inputs, sender, silence_limit) => Err(error),
+            Err(error) = forward_pauses(&channel, &outputs) => Err(error),
             () = outputs.closed() => Ok(()),
         };
         if let Err(error) = result {
@@ -45,8 +55,14 @@ pub async fn exec(
     Ok(Box::pin(ReceiverStream::new(stream)))
 }
 
-async fn forward_input(mut inputs: Streaming<ExecInput>, sender: Sender) -> Result<()> {
-    while let Some(ExecInput { input }) = inputs.message().await? {
+async fn forward_input(
+    mut inputs: Streaming<ExecInput>,
+    sender: Sender,
+    silence_limit: Duration,
+) -> Result<()> {
+    while let Some(ExecInput { input }) =
+        timeout(silence_limit, inputs.message()).await.context("the client fell silent")??
+    {
         let action = match input {
             Some(Input::Stdin(bytes)) => Action::Input(bytes),
             Some(Input::EndOfInput(_)) => Action::EndInput,
@@ -73,6 +89,19 @@ async fn forward_output(
         if outputs.send(Ok(ExecOutput { output: Some(output) })).await.is_err() || is_last {
             return Ok(());
         }
+    }
+}
+
+async fn forward_pauses(channel: &Channel, outputs: &mpsc::Sender<Result<ExecOutput, Status>>) -> Result<()> {
+    let mut paused = channel.paused();
+    loop {
+        paused.changed().await?;
+        let notice = if *paused.borrow() {
+            "the VM is paused; the command goes on when it runs again"
+        } else {
+            "the VM runs again"
+        };
+        outputs.send(Ok(ExecOutput { output: Some(Output::Notice(notice.into())) })).await?;
     }
 }
 

@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 use tonic::Status;
 
+use super::access::Caller;
 use super::service::failed;
 use crate::api::{self, VmState};
 
@@ -53,10 +54,27 @@ impl Fleet {
         spawn_blocking(move || fleet.describe_all(&inventory)).await?
     }
 
-    pub async fn resolve(&self, wanted: &str) -> Result<Named, Status> {
-        let inventory = self.inventory().await.map_err(failed)?;
-        let named = self.name_all(&inventory.vms().map_err(failed)?);
-        choose(wanted.trim(), named.into_iter().flatten().collect())
+    pub async fn resolve(&self, wanted: &str, caller: &Caller) -> Result<Named, Status> {
+        self.find(wanted, caller).await.map(|(named, _)| named)
+    }
+
+    /// Also says whether it is paused.
+    pub async fn resolve_state(&self, wanted: &str, caller: &Caller) -> Result<(Named, bool), Status> {
+        let ((named, vm), inventory) =
+            (self.find(wanted, caller).await?, self.inventory().await.map_err(failed)?);
+        if vm.looks_running() {
+            return Ok((named, false));
+        }
+        let paused = async { spawn_blocking(move || inventory.paused(&[vm])).await? };
+        Ok((named, !paused.await.map_err(failed)?.is_empty()))
+    }
+
+    async fn find(&self, wanted: &str, caller: &Caller) -> Result<(Named, Vm), Status> {
+        let vms = self.inventory().await.and_then(|inventory| inventory.vms()).map_err(failed)?;
+        let theirs = self.name_all(&vms).into_iter().flatten().filter(|vm| caller.may_use(&vm.name));
+        let named = choose(wanted.trim(), theirs.collect())?;
+        let vm = vms.into_iter().find(|vm| vm.pid == named.pid).unwrap_or_default();
+        Ok((named, vm))
     }
 
     /// `None` for what is no VM yet, or no more.
@@ -140,10 +158,12 @@ fn choose(wanted: &str, vms: Vec<Named>) -> Result<Named, Status> {
             )))
         }
         None if wanted.parse::<u32>().is_ok_and(|pid| Hypervisor::open(pid).is_ok()) => {
-            Err(Status::not_found(format!("process {wanted} is not a KVM VM; see `grapnel list`")))
+            Err(Status::not_found(format!(
+                "process {wanted} is not a KVM VM that you can use; see `grapnel list`"
+            )))
         }
         None if vms.is_empty() => {
-            Err(Status::not_found(format!("there is no VM {wanted:?}; no KVM VM is running on this host")))
+            Err(Status::not_found(format!("there is no VM {wanted:?}; this host runs none that you can use")))
         }
         None => {
             let names = listed(vms.iter().map(|vm| vm.name.as_str()).collect());

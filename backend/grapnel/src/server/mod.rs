@@ -30,12 +30,15 @@ pub struct Options {
     /// Listen here [default: the path in --host]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
-    /// Admit this user besides root, which makes them root in every VM; may be repeated
-    #[arg(long, value_name = "USER", value_delimiter = ',')]
+    /// Admit this user, as root in every VM or in those whose names fit the pattern; may be repeated
+    #[arg(long, value_name = "USER[=PATTERN]")]
     allow: Vec<String>,
     /// Detach from a VM that has had no client for this long
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
     idle: Duration,
+    /// End a debug session that keeps a function stopped for this long, and resume the function
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_stop: Option<Duration>,
     /// For a backend that a command has started
     #[arg(long, hide = true)]
     exit_when_idle: bool,
@@ -45,6 +48,7 @@ pub struct Options {
 struct Backend {
     fleet: Fleet,
     attachments: Attachments,
+    stop_limit: Option<Duration>,
     /// Changes with each call. Calls that last hold a receiver.
     activity: watch::Sender<()>,
 }
@@ -67,6 +71,7 @@ pub async fn serve(options: Options, host: &Host) -> Result<()> {
     let backend = Arc::new(Backend {
         fleet: Fleet::default(),
         attachments: Attachments::new(options.idle)?,
+        stop_limit: options.max_stop,
         activity: watch::Sender::new(()),
     });
     tracing::info!("listening on {}", socket.display());

@@ -5,7 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use grapnel_attachment::{Attachment, Channel};
+use anyhow::anyhow;
+use grapnel_attachment::{Channel, PAUSED};
 use grapnel_wire::{Action, Event, printable};
 use tokio::sync::mpsc;
 use tokio_stream::Stream;
@@ -36,31 +37,48 @@ impl Named {
 }
 
 impl Backend {
-    async fn list(&self) -> Result<api::VmList, Status> {
+    async fn list(&self, caller: &Caller) -> Result<api::VmList, Status> {
         let mut vms = self.fleet.list().await.map_err(failed)?;
+        vms.retain(|vm| caller.may_use(&vm.name));
         vms.iter_mut().for_each(|vm| vm.attached = self.attachments.is_ready(&vm.id));
         Ok(api::VmList { vms })
     }
 
-    async fn attachment(
-        &self,
-        wanted: &str,
-        caller: Caller,
-        image: Option<&Path>,
-    ) -> Result<(Named, Attachment), Status> {
-        let vm = self.fleet.resolve(wanted).await?;
-        let attachment =
-            self.attachments.get(self.fleet.inventory().await.map_err(failed)?, &vm, caller, image).await;
-        attachment.map(|attachment| (vm.clone(), attachment)).map_err(|error| vm.failed(error))
-    }
-
+    /// Attaches if need be, and waits until the tools can be used.
     pub(super) async fn channel(
         &self,
-        wanted: &str,
-        caller: Caller,
+        request: &api::AttachRequest,
+        caller: &Caller,
+        progress: impl Fn(&str),
     ) -> Result<(Named, Arc<Channel>), Status> {
-        let (vm, attachment) = self.attachment(wanted, caller, None).await?;
-        attachment.ready(|_| ()).await.map(|channel| (vm.clone(), channel)).map_err(|error| vm.failed(error))
+        let (vm, paused) = self.fleet.resolve_state(&request.vm, caller).await?;
+        if paused && !request.wait_if_paused {
+            return Err(vm.failed(anyhow!(PAUSED)));
+        }
+        let image = (!request.image.is_empty()).then_some(Path::new(&request.image));
+        let attach = async || {
+            self.attachments
+                .get(self.fleet.inventory().await?, &vm, caller, image)
+                .await?
+                .ready(&progress)
+                .await
+        };
+        let mut attempt = if paused { Err(anyhow!(PAUSED)) } else { attach().await };
+        // A platform may pause the VM again before we are in.
+        while request.wait_if_paused && attempt.as_ref().is_err_and(|error| error.to_string() == PAUSED) {
+            progress("The VM is paused; attaching when it next runs");
+            let still_paused =
+                async || self.fleet.resolve_state(&vm.id, caller).await.map(|(_, paused)| paused);
+            while still_paused().await.map_err(|_| vm.failed(anyhow!("the VM has exited")))? {}
+            attempt = attach().await;
+        }
+        attempt.map(|channel| (vm.clone(), channel)).map_err(|error| vm.failed(error))
+    }
+}
+
+impl api::AttachRequest {
+    pub fn to(vm: &str) -> Self {
+        Self { vm: vm.into(), ..Self::default() }
     }
 }
 
@@ -70,16 +88,17 @@ impl Grapnel for Service {
     type AttachStream = Answers<api::AttachProgress>;
     type ExecStream = Answers<api::ExecOutput>;
 
-    async fn list_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<api::VmList> {
-        self.0.list().await.map(Response::new)
+    async fn list_vms(&self, request: Request<api::ListVmsRequest>) -> Answer<api::VmList> {
+        self.0.list(&Caller::of(&request)?).await.map(Response::new)
     }
 
-    async fn watch_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
+    async fn watch_vms(&self, request: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
+        let caller = Caller::of(&request)?;
         let (backend, (updates, stream)) = (self.0.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let (_active, mut last) = (backend.activity.subscribe(), None);
             while !updates.is_closed() {
-                let list = backend.list().await;
+                let list = backend.list(&caller).await;
                 if list.is_err() || list.as_ref().ok() != last.as_ref() {
                     last = list.as_ref().ok().cloned();
                     let _ = updates.send(list).await;
@@ -91,30 +110,35 @@ impl Grapnel for Service {
     }
 
     async fn attach(&self, request: Request<api::AttachRequest>) -> Answer<Self::AttachStream> {
-        let api::AttachRequest { vm, image } = request.get_ref();
-        let image = (!image.is_empty()).then_some(Path::new(image));
-        let (vm, attachment) = self.0.attachment(vm, Caller::of(&request)?, image).await?;
-        let (stages, stream) = mpsc::unbounded_channel();
+        let (backend, caller, (stages, stream)) =
+            (self.0.clone(), Caller::of(&request)?, mpsc::unbounded_channel());
         tokio::spawn(async move {
             let progress = |stage: &str| _ = stages.send(Ok(api::AttachProgress { stage: stage.into() }));
-            if let Err(error) = attachment.ready(progress).await {
-                let _ = stages.send(Err(vm.failed(error)));
+            tokio::select! {
+                result = backend.channel(request.get_ref(), &caller, progress) => if let Err(status) = result {
+                    let _ = stages.send(Err(status));
+                },
+                () = stages.closed() => {}
             }
         });
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(stream))))
     }
 
     async fn detach(&self, request: Request<api::DetachRequest>) -> Answer<api::DetachResponse> {
-        let vm = self.0.fleet.resolve(&request.get_ref().vm).await?;
+        let caller = Caller::of(&request)?;
+        let vm = self.0.fleet.resolve(&request.get_ref().vm, &caller).await?;
         let inventory = self.0.fleet.inventory().await.map_err(failed)?;
-        let was_attached = self.0.attachments.detach(inventory, vm.clone(), Caller::of(&request)?).await;
+        let was_attached = self.0.attachments.detach(inventory, vm.clone(), &caller).await;
         Ok(Response::new(api::DetachResponse {
             was_attached: was_attached.map_err(|error| vm.failed(error))?,
         }))
     }
 
     async fn list_processes(&self, request: Request<api::ListProcessesRequest>) -> Answer<api::ProcessList> {
-        let (vm, channel) = self.0.channel(&request.get_ref().vm, Caller::of(&request)?).await?;
+        let (vm, channel) = self
+            .0
+            .channel(&api::AttachRequest::to(&request.get_ref().vm), &Caller::of(&request)?, |_| ())
+            .await?;
         let answer = async { channel.open(Action::ListProcesses)?.1.next().await };
         let Event::Processes(processes) = answer.await.map_err(|error| vm.failed(error))? else {
             return Err(Status::internal("the guest answered out of turn"));
@@ -131,6 +155,8 @@ impl Grapnel for Service {
     }
 
     async fn doctor(&self, request: Request<api::DoctorRequest>) -> Answer<api::DoctorReport> {
-        Ok(Response::new(api::DoctorReport { checks: doctor::examine(&self.0, &request.get_ref().vm).await }))
+        Ok(Response::new(api::DoctorReport {
+            checks: doctor::examine(&self.0, &request.get_ref().vm, &Caller::of(&request)?).await,
+        }))
     }
 }
