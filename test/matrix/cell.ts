@@ -41,7 +41,12 @@ async function testCell(t: TestContext, rig: Rig, cell: Cell): Promise<void> {
     return t.skip(`the host's CPU lacks ${cell.cpuFlag}`);
   }
   const files = await cell.files?.();
-  const vm = await rig.vm(t, { name: cell.name, function: "c", files, ...cell.vm });
+  const vm = await rig.vm(t, {
+    name: cell.name.replace(".", "-"),
+    function: "c",
+    files,
+    ...cell.vm,
+  });
   await cell.prepare?.(vm);
   const untouched = await rig.footprint(vm);
 

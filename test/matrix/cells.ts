@@ -165,7 +165,6 @@ const guestStates: Cell[] = [
   {
     name: "state-busy-user",
     about: "both vCPUs spin in user mode",
-    slice: true,
     vm: { vcpus: 2, kernelArgs: ["lab_state=busy-user"] },
     evidence: [spends("user")],
   },
@@ -202,10 +201,11 @@ const guestStates: Cell[] = [
     evidence: [vmalloc(11)],
   },
   { name: "state-5-level", about: "5-level paging", cpuFlag: "la57", evidence: [vmalloc(14)] },
+  // The lambda kernel takes two CPUs at most.
   ...[1, 2, 3, 4].map((vcpus): Cell => ({
     name: `state-${vcpus}-vcpus`,
-    about: `${vcpus} online`,
-    vm: { vcpus },
+    about: `Debian's kernel, with ${vcpus} online`,
+    vm: { ...STOCK, vcpus },
     evidence: [inGuest("nproc", new RegExp(`^${vcpus}$`))],
   })),
   {
