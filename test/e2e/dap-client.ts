@@ -79,6 +79,11 @@ export class DapClient {
     return response.body as Body;
   }
 
+  /** The adapter keeps its connection, and says no more on it. */
+  freeze(): void {
+    this.adapter.kill("SIGSTOP");
+  }
+
   async kill(): Promise<void> {
     this.adapter.kill("SIGKILL");
     await this.exited;

@@ -132,6 +132,6 @@ export async function assertHealthy(vm: Vm): Promise<void> {
   assert.deepEqual(await vm.invoke(), { status: 200, body: vm.sample.good.answer });
   assert.doesNotMatch(
     await vm.console(),
-    /WARNING|BUG|Oops|Call Trace|nobody cared|function ended/,
+    /WARNING|BUG|Oops|blocked for more than|stall|nobody cared|function ended/,
   );
 }

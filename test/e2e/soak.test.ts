@@ -9,11 +9,14 @@ import { assertHealthy, Rig } from "./rig";
 const KILLS = Number(process.env.GRAPNEL_KILLS ?? 12);
 const CYCLES = Number(process.env.GRAPNEL_CYCLES ?? 10);
 const random = seeded(Number(process.env.GRAPNEL_SEED ?? 2027));
-const rig = new Rig();
+// Not the default socket, where a command would start a backend in place of a killed one.
+const socket = "/run/soak.sock";
+const rig = new Rig({ socket });
 
 // Attaches, reads the tools from the disk, and detaches. $5 picks the victim after $3 seconds, and
 // the guest runs $4. It prints "killed" if the victim was there to kill.
 const ROUND = `vm=$1 server=$2
+  export GRAPNEL_HOST=${socket}
   setsid sh -c 'grapnel exec $0 -- sh -c "$1"; grapnel detach $0' $vm "$4" 2>/dev/null & client=$!
   sleep $3
   injector=$(pgrep -P $server | head -n1)
@@ -59,7 +62,7 @@ for (const hypervisor of ["qemu", "firecracker"] as const) {
         const delay = random() * seconds;
         if (!(await round(vm, delay, plan(delay)))) continue;
         done++;
-        if (name.includes("backend")) rig.backend = await rig.host.startBackend();
+        if (name.includes("backend")) rig.backend = await rig.host.startBackend({ socket });
         const context = `kill ${done}: ${name}, after ${delay.toFixed(3)} s`;
         assert.equal(await rig.sh(vm, "echo again").catch(String), "again", context);
         await rig.ok("detach", vm.name);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use command_fds::FdMapping;
 use grapnel_hypervisor::Inventory;
-use grapnel_wire::{Action, IMAGE_BLOCK, ToHost, printable};
+use grapnel_wire::{IMAGE_BLOCK, ToHost, printable};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
@@ -16,7 +16,7 @@ use crate::Channel;
 use crate::injector::{CHANNEL_FD, IMAGE_FD, Job, Report, Task};
 use crate::spawn::{Injector, Messages, reclaim, socket_pair};
 
-const READY_LIMIT: Duration = Duration::from_secs(120);
+const READY_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 enum Phase {
@@ -167,7 +167,7 @@ impl Attachment {
                 ToHost::ReadImage(number) => {
                     let image = image.clone();
                     let block = tokio::task::spawn_blocking(move || read_block(&image, number)).await?;
-                    self.channel.send_large(0, Action::ImageBlock(block)).await?;
+                    self.channel.send_image_block(block)?;
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use grapnel_wire::{
     Action, CHUNKS_PER_ACKNOWLEDGEMENT, Event, MAX_CHUNK, MAX_STREAMS, Receipts, StreamId, ToAgent, WINDOW,
     encode,
@@ -11,6 +11,7 @@ use grapnel_wire::{
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
+const BROKEN_FLOW: &str = "the guest has broken the channel's flow control";
 const MAX_LARGE_FRAMES: usize = 16;
 /// Far more than all streams together can be owed.
 const MAX_FRAMES: usize = 1 << 16;
@@ -22,6 +23,8 @@ pub struct Channel {
     outbox: mpsc::Sender<Frame>,
     /// Bounds the large frames in the outbox, whatever the guest acknowledges.
     room: Arc<Semaphore>,
+    /// Apart from that, since the reader of the channel must never wait for its writer.
+    image_room: Arc<Semaphore>,
     paused: watch::Sender<bool>,
     streams: Mutex<Streams>,
     /// The number of open streams.
@@ -39,6 +42,8 @@ struct Streams {
 struct Stream {
     events: mpsc::Sender<Event>,
     credit: Arc<Semaphore>,
+    /// Whether its last event has come.
+    ended: bool,
 }
 
 impl Drop for Stream {
@@ -60,6 +65,7 @@ impl Channel {
         Arc::new(Self {
             outbox,
             room: Arc::new(Semaphore::new(MAX_LARGE_FRAMES)),
+            image_room: Arc::new(Semaphore::new(2)),
             paused: watch::Sender::new(false),
             streams: Mutex::default(),
             busy: watch::Sender::new(0),
@@ -82,7 +88,7 @@ impl Channel {
         // A window of chunks, and the event that ends the stream.
         let (events, receiver) = mpsc::channel(WINDOW as usize + 1);
         let credit = Arc::new(Semaphore::new(WINDOW as usize));
-        streams.open.insert(id, Stream { events, credit: credit.clone() });
+        streams.open.insert(id, Stream { events, credit: credit.clone(), ended: false });
         self.busy.send_replace(streams.open.len());
         let sender = Sender { channel: self.clone(), id, credit };
         Ok((sender, Events { channel: self.clone(), id, receiver, receipts: Receipts::default() }))
@@ -93,10 +99,12 @@ impl Channel {
     }
 
     pub(crate) fn deliver(&self, id: StreamId, event: Event) -> Result<()> {
-        let streams = self.streams();
+        let mut streams = self.streams();
         // Events may cross with our hanging up.
-        let Some(stream) = streams.open.get(&id) else { return Ok(()) };
+        let Some(stream) = streams.open.get_mut(&id) else { return Ok(()) };
+        let is_last = matches!(event, Event::Exited(_) | Event::Processes(_) | Event::Refused(_));
         let within_limits = match event {
+            _ if std::mem::replace(&mut stream.ended, is_last) => false,
             Event::Acknowledge => {
                 stream.credit.add_permits(CHUNKS_PER_ACKNOWLEDGEMENT as usize);
                 stream.credit.available_permits() <= WINDOW as usize
@@ -104,7 +112,7 @@ impl Channel {
             Event::Stdout(ref bytes) | Event::Stderr(ref bytes) if bytes.len() > MAX_CHUNK => false,
             event => stream.events.try_send(event).is_ok(),
         };
-        ensure!(within_limits, "the guest has broken the channel's flow control");
+        ensure!(within_limits, BROKEN_FLOW);
         Ok(())
     }
 
@@ -128,7 +136,13 @@ impl Channel {
         self.paused.send_replace(paused);
     }
 
-    pub(crate) async fn send_large(&self, id: StreamId, action: Action) -> Result<()> {
+    /// An honest guest asks for one block at a time.
+    pub(crate) fn send_image_block(&self, block: Vec<u8>) -> Result<()> {
+        let room = self.image_room.clone().try_acquire_owned().ok().context(BROKEN_FLOW)?;
+        self.post(0, Action::ImageBlock(block), Some(room))
+    }
+
+    async fn send_large(&self, id: StreamId, action: Action) -> Result<()> {
         let room = self.room.clone().acquire_owned().await?;
         self.post(id, action, Some(room))
     }

@@ -5,10 +5,10 @@ use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use grapnel_abi::ring::{Corrupt, Reader, Writer};
 use grapnel_abi::window::Window;
-use grapnel_wire::{Decoder, ToHost, encode};
+use grapnel_wire::{Decoder, MAX_PROCESSES, ToHost, encode};
 
 use crate::{Event, wait_readable};
 
@@ -27,6 +27,9 @@ pub fn serve(window: &Window, doorbell: &Event, interrupt: &Event, mut server: &
         }
         decoder.push(&private_copy);
         while let Some(message) = decoder.pop::<ToHost>().context("the guest has corrupted the channel")? {
+            if let ToHost::Stream(_, grapnel_wire::Event::Processes(processes)) = &message {
+                ensure!(processes.len() <= MAX_PROCESSES, "the guest has listed too many processes");
+            }
             if server.write_all(&encode(&message)?).is_err() {
                 return Ok(());
             }

@@ -1,11 +1,13 @@
 //! A hypervisor's process.
 
-use std::fs::{self, File, TryLockError};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::{FcntlArg, fcntl};
 use procfs::process::{FDTarget, MMapPath, Process, Task};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -13,6 +15,7 @@ use crate::lifeline::find_sigreturn;
 use crate::thread::Thread;
 use crate::{Vcpu, VcpuCalls, Vm, VmCalls};
 
+const LOCKS: &str = "/run/grapnel.lock";
 /// `PF_IO_WORKER | PF_USER_WORKER`: listed as threads, but never in user space.
 const KERNEL_WORKER: u32 = 0x10 | 0x4000;
 
@@ -43,21 +46,30 @@ impl Hypervisor {
 
     /// Keeps every other injector out, of any backend, while a copy of the file is open.
     pub fn lock(&self, patience: Duration) -> Result<File> {
-        let directory = File::open(format!("/proc/{}", self.pid())).context("the VM has exited")?;
+        // One byte for each pid, in a file that only root can open.
+        let locks = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(LOCKS)
+            .with_context(|| format!("cannot open {LOCKS}"))?;
+        let byte = libc::flock {
+            l_type: libc::F_WRLCK as i16,
+            l_whence: 0,
+            l_start: self.pid().into(),
+            l_len: 1,
+            l_pid: 0,
+        };
         let deadline = Instant::now() + patience;
-        loop {
-            match directory.try_lock() {
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(20))
-                }
-                Err(TryLockError::WouldBlock) => {
-                    bail!(
-                        "another backend is attached to the VM, or is waiting for it to run so as to detach"
-                    )
-                }
-                result => return result.map(|()| directory).map_err(Into::into),
-            }
+        while fcntl(&locks, FcntlArg::F_OFD_SETLK(&byte)).is_err() {
+            ensure!(
+                Instant::now() < deadline,
+                "another backend is attached to the VM, or is waiting for it to run so as to detach"
+            );
+            std::thread::sleep(Duration::from_millis(20));
         }
+        Ok(locks)
     }
 
     pub fn ensure_untraced(&self) -> Result<()> {
@@ -78,6 +90,14 @@ impl Hypervisor {
         Ok(pidfd_getfd(&self.pidfd, fd, PidfdGetfdFlags::empty())
             .context("cannot copy a descriptor of the hypervisor")?
             .into())
+    }
+
+    /// The number may come from memory that the hypervisor can write, so we check what it is.
+    pub fn copy_eventfd(&self, fd: RawFd) -> Result<File> {
+        let copy = self.copy_fd(fd)?;
+        let kind = fs::read_link(format!("/proc/self/fd/{}", copy.as_raw_fd()))?;
+        ensure!(kind.as_os_str() == "anon_inode:[eventfd]", "the hypervisor has closed a descriptor of ours");
+        Ok(copy)
     }
 
     /// The descriptor of its memfd with this name.

@@ -37,8 +37,7 @@ impl Launch {
             window_physical,
             window: spare.maps.wrapping_add(HUGE_PAGE_SIZE as u64),
             entries: spare.address,
-            some_ram: survey.hook_physical,
-            hook: survey.hook,
+            hook_physical: survey.hook_physical,
             pins: pins.into(),
             agent_size: AGENT.len() as u64,
             imports: std::array::from_fn::<_, { Import::ALL.len() }, _>(|index| {

@@ -22,7 +22,6 @@ const CFI_MARK: &str = "handle_cfi_failure";
 pub struct Survey {
     /// In the order of [`Import::ALL`].
     pub(crate) imports: Vec<u64>,
-    pub(crate) hook: u64,
     pub(crate) hook_physical: u64,
     pub(crate) spare: SpareEntries,
 }
@@ -50,8 +49,8 @@ impl Survey {
             });
         let imports = imports.collect::<Result<_, _>>()?;
         let handler = function(hook::HANDLER).ok_or(Unsupported::MissingFunction(hook::HANDLER))?;
-        let (hook, hook_physical) = find_hook(handler, &image, memory).ok_or(Unsupported::UnknownHandler)?;
-        Ok(Self { imports, hook, hook_physical, spare: image.spare_entries().ok_or(Unsupported::NoRoom)? })
+        let hook_physical = find_hook(handler, &image, memory).ok_or(Unsupported::UnknownHandler)?;
+        Ok(Self { imports, hook_physical, spare: image.spare_entries().ok_or(Unsupported::NoRoom)? })
     }
 
     pub fn hook_is_free(&self, memory: &impl Memory) -> bool {
@@ -80,9 +79,10 @@ fn find_functions(image: &KernelImage, memory: &impl Memory) -> Option<Functions
     Some(functions)
 }
 
-fn find_hook(handler: Range<u64>, image: &KernelImage, memory: &impl Memory) -> Option<(u64, u64)> {
+fn find_hook(handler: Range<u64>, image: &KernelImage, memory: &impl Memory) -> Option<u64> {
     let mut code = vec![0; (handler.end - handler.start).min(MAX_HANDLER) as usize];
     memory.read(image.physical(handler.start, Access::Code)?, &mut code)?;
     let hook = hook::find(&code, handler.start).filter(|hook| hook % 8 == 0)?;
-    Some((hook, image.physical(hook, Access::Variables)?))
+    // Newer kernels make it read-only after the boot.
+    image.physical(hook, Access::Variables).or(image.physical(hook, Access::Constants))
 }

@@ -11,12 +11,11 @@ pub struct Parameters {
     pub window_physical: u64,
     /// The window's writable mapping.
     pub window: u64,
-    /// The page-table entries of its executable mapping and its writable one, for the loader to clear.
+    /// Three spare page-directory entries, for the loader to clear: the window's executable mapping,
+    /// its writable one, and one that is free for it to use.
     pub entries: u64,
-    /// The physical address of any RAM.
-    pub some_ram: u64,
-    /// The kernel's `x86_platform_ipi_callback`.
-    pub hook: u64,
+    /// The physical address of the kernel's `x86_platform_ipi_callback`.
+    pub hook_physical: u64,
     /// The I/O APIC pins that the host can raise, a bit each.
     pub pins: u64,
     pub agent_size: u64,

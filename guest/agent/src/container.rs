@@ -14,7 +14,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::children::exit_code;
 use crate::overlay::{copy_tree, enter_namespace, mount_proc, new_mount, show_root, split_namespace};
-use crate::processes::{Status, namespace, strings};
+use crate::processes::{Status, environment, namespace};
 
 /// Joined as they are. The mount namespace is only shown, and the user namespace comes last.
 const NAMESPACES: [&str; 6] = ["cgroup", "ipc", "net", "uts", "time", "pid"];
@@ -71,8 +71,7 @@ impl Container {
 
     fn environment(&self) -> Vec<(OsString, OsString)> {
         // The loader's variables name files in the container's root, and would break our tools.
-        let variables =
-            strings(self.pid, "environ").into_iter().filter(|variable| !variable.starts_with(b"LD_"));
+        let variables = environment(self.pid).into_iter().filter(|variable| !variable.starts_with(b"LD_"));
         let split = |mut name: Vec<u8>| {
             let value = name.split_off(name.iter().position(|byte| *byte == b'=')? + 1);
             name.pop();

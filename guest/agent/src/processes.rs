@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use grapnel_wire::Process;
+use grapnel_wire::{MAX_PROCESSES, Process};
 
 use crate::tools;
 
@@ -53,9 +53,8 @@ pub fn namespace(pid: u32, kind: &str) -> Option<u64> {
     fs::metadata(format!("/proc/{pid}/ns/{kind}")).ok().map(|metadata| metadata.ino())
 }
 
-/// `/proc/PID/cmdline` or `environ`.
-pub fn strings(pid: u32, file: &str) -> Vec<Vec<u8>> {
-    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+pub fn environment(pid: u32) -> Vec<Vec<u8>> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
     bytes
         .split_inclusive(|byte| *byte == 0)
         .map(|text| text.strip_suffix(&[0]).unwrap_or(text).to_vec())
@@ -73,7 +72,9 @@ enum Evidence {
 /// All but the kernel's threads and our own processes.
 pub fn list() -> Vec<Process> {
     let is_theirs = |pid: &u32| !is_agent(*pid) && !is_in_overlay(*pid);
-    mark_functions(ids("/proc").into_iter().filter(is_theirs).filter_map(describe).collect())
+    mark_functions(
+        ids("/proc").into_iter().filter(is_theirs).filter_map(describe).take(MAX_PROCESSES).collect(),
+    )
 }
 
 /// Whether it runs the program of this agent or an earlier one.
@@ -97,22 +98,18 @@ fn executable(pid: u32) -> Option<String> {
 fn describe(pid: u32) -> Option<(Process, Evidence)> {
     let executable = executable(pid)?;
     let status = Status::read(pid).ok()?;
-    let mut room = MAX_COMMAND;
-    let command = strings(pid, "cmdline").into_iter().map_while(|argument| {
-        let kept = &argument[..argument.len().min(room.checked_sub(1)?)];
-        room -= kept.len() + 1;
-        Some(String::from_utf8_lossy(kept).into_owned())
-    });
+    let mut command = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    command.truncate(MAX_COMMAND);
     let names_a_function =
         |variable: &Vec<u8>| FUNCTION_VARIABLES.iter().any(|name| variable.starts_with(name.as_bytes()));
-    let evidence = if strings(pid, "environ").iter().any(names_a_function) {
+    let evidence = if environment(pid).iter().any(names_a_function) {
         Evidence::FunctionEnvironment
     } else if namespace(pid, "pid") != namespace(1, "pid") {
         Evidence::InContainer
     } else {
         Evidence::None
     };
-    let (name, command) = (status.field("Name").to_owned(), command.collect());
+    let (name, command) = (status.field("Name").to_owned(), String::from_utf8_lossy(&command).into_owned());
     Some((
         Process {
             pid,

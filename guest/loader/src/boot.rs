@@ -8,7 +8,7 @@ use grapnel_abi::window::{FAREWELL_DOORBELL, LOADER_SIZE, PAGE_SIZE, stage};
 
 use crate::host::{self, Host};
 use crate::kernel::{Callback, Result, TailCall, callback, kernel, parameters, window};
-use crate::{interrupt, thread};
+use crate::thread;
 
 /// Checked by `image.ld`.
 const VARIABLES_SIZE: usize = 48 << 10;
@@ -45,7 +45,6 @@ callback!(
             return TailCall::returning(0);
         };
         failure.report();
-        interrupt::hook().store(0, SeqCst);
         TailCall::new(Import::Iowrite32, window().register(FAREWELL_DOORBELL).as_ptr() as usize)
     }
 );

@@ -3,9 +3,11 @@
 //! Linux is not told of the pin. So this works under `noapic` and with no firmware tables, and a
 //! real driver that wants the pin later simply takes it. With no spare pin, the host finds another way.
 
-use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use core::arch::asm;
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use grapnel_abi::boot::INTERRUPT_VECTOR;
+use grapnel_abi::window::HUGE_PAGE_SIZE;
 
 use crate::host::{self, Host};
 use crate::kernel::{Callback, Result, TailCall, callback, exclusively, kernel, parameters, window};
@@ -18,13 +20,25 @@ const UNUSED: u32 = 1 << 16;
 /// The vector and the mask bit of a redirection entry.
 const OWNER_BITS: u32 = UNUSED | 0xff;
 
-pub fn hook() -> &'static AtomicUsize {
-    // SAFETY: the backend found this pointer variable in the kernel's handler.
-    unsafe { AtomicUsize::from_ptr(parameters().hook as *mut usize) }
+/// The kernel's own mapping of the hook may be read-only, so we make one for the moment.
+fn write_hook(handler: usize) {
+    const WRITABLE_HUGE_PAGE: u64 = 1 << 63 | 0xe3;
+    let (physical, huge) = (parameters().hook_physical, HUGE_PAGE_SIZE as u64);
+    let address = parameters().window + huge + physical % huge;
+    // SAFETY: the entry is ours, and maps the addresses after the window. The backend found the
+    // hook in the kernel's handler. Interrupts are off, so this CPU alone has used the mapping.
+    unsafe {
+        let entry = (parameters().entries as *mut u64).add(2);
+        entry.write_volatile((physical - physical % huge) | WRITABLE_HUGE_PAGE);
+        asm!("invlpg [{0}]", "mov [{0}], {1}", in(reg) address, in(reg) handler);
+        entry.write_volatile(0);
+        asm!("invlpg [{}]", in(reg) address);
+    }
 }
 
 callback!(
     fn handle() -> TailCall {
+        watchdog::INTERRUPTED.store(true, SeqCst);
         if host::state() != Host::Stays {
             watchdog::WATCHDOG.bell.ring();
         }
@@ -52,7 +66,7 @@ impl Hook {
     fn replace(handler: usize) {
         callback!(
             fn store(handler: usize) -> TailCall {
-                hook().store(handler, SeqCst);
+                write_hook(handler);
                 TailCall::returning(0)
             }
         );

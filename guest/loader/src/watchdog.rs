@@ -1,7 +1,7 @@
 //! Notices that the host is gone, which nothing announces after a snapshot or a SIGKILL, and then
 //! sees to it that nothing in the guest waits for it.
 
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use grapnel_abi::window::PULSE_MILLISECONDS;
 
@@ -14,6 +14,9 @@ use crate::{channel, disk};
 const MISSED_PULSES: u32 = 10;
 
 pub static WATCHDOG: Helper = Helper::new();
+
+/// Set by the interrupt handler.
+pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub fn start() -> Result<Running> {
     callback!(
@@ -41,7 +44,9 @@ fn watch() {
         control.guest_pulse.fetch_add(1, SeqCst);
         if !WATCHDOG.bell.sleep(PULSE_MILLISECONDS as isize) {
             let pulse = control.host_pulse.load(SeqCst);
-            (last_pulse, missed) = (pulse, if pulse == last_pulse { missed + 1 } else { 0 });
+            // If a driver takes our pin, the host lives but we hear no more of it.
+            let deaf = window().to_guest.has_bytes() && !INTERRUPTED.swap(false, SeqCst);
+            (last_pulse, missed) = (pulse, if pulse == last_pulse || deaf { missed + 1 } else { 0 });
         }
         if missed == MISSED_PULSES {
             host::conclude(Host::Lost);

@@ -15,6 +15,7 @@ pub const WINDOW: u32 = 16;
 /// An `Acknowledge` stands for this many chunks.
 pub const CHUNKS_PER_ACKNOWLEDGEMENT: u32 = WINDOW / 2;
 pub const IMAGE_BLOCK: u64 = 64 << 10;
+pub const MAX_PROCESSES: usize = 8192;
 pub const MAX_STREAMS: usize = 128;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -85,7 +86,8 @@ pub struct Process {
     pub parent_pid: u32,
     pub uid: u32,
     pub name: String,
-    pub command: Vec<String>,
+    /// Its arguments, each ended by a NUL.
+    pub command: String,
     pub executable: String,
     pub function: bool,
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use grapnel_abi::boot::{INTERRUPT_VECTOR, Import};
@@ -21,9 +21,10 @@ use super::target::{PAUSED, Target, apply};
 use super::{Report, Server};
 
 /// Longer than the guest's pulse, so that a guest that runs has one in each.
-const CHECK_INTERVAL: Duration = Duration::from_millis(PULSE_MILLISECONDS as u64 * 3 / 2);
-/// The checks in a row that a running guest may stay silent for.
-const SILENT_CHECKS: u32 = 20;
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(PULSE_MILLISECONDS as u64 * 3 / 2);
+/// Until the guest has entered the loader, we look this often whether it has been paused.
+const LAUNCH_INTERVAL: Duration = Duration::from_millis(20);
+const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
 /// Returns when the server asks us to leave, or with the reason that the attachment ended.
 /// It leaves `services` running, since the guest needs them in order to leave gracefully.
@@ -98,11 +99,20 @@ impl Watch<'_> {
     /// Waits until `fd` is readable. Returns false if the server dismisses us first.
     fn until(&self, fd: BorrowedFd, window: &Window, services: &mut Services) -> Result<bool> {
         let fds = [self.target.hypervisor.as_fd(), self.server.as_fd(), self.events.farewell.as_fd(), fd];
-        let (mut silent_checks, mut was_paused) = (0, false);
+        let (mut last_heard, mut was_paused) = (Instant::now(), false);
         loop {
             window.control.host_pulse.fetch_add(1, SeqCst);
             let pulse = window.control.guest_pulse.load(SeqCst);
-            match services.wait(&self.events.interrupt, &fds, CHECK_INTERVAL)? {
+            let is_launching = || window.control.stage.load(SeqCst) == stage::NOT_STARTED;
+            match services.wait(
+                &self.events.interrupt,
+                &fds,
+                if is_launching() && last_heard.elapsed() < CHECK_INTERVAL {
+                    LAUNCH_INTERVAL
+                } else {
+                    CHECK_INTERVAL
+                },
+            )? {
                 Some(0) => bail!("the VM has exited"),
                 Some(1) => return Ok(false),
                 Some(2) => return Err(why_the_guest_left(window)),
@@ -116,14 +126,17 @@ impl Watch<'_> {
                 self.server.report(Report::Paused(paused));
             }
             // A snapshot of a guest that has yet to enter the loader must not hold the way in.
-            ensure!(!paused || window.control.stage.load(SeqCst) != stage::NOT_STARTED, PAUSED);
-            silent_checks = if silent && !paused { silent_checks + 1 } else { 0 };
+            ensure!(!(paused && is_launching()), PAUSED);
+            if !silent || paused {
+                last_heard = Instant::now();
+            }
+            let silence = last_heard.elapsed();
             ensure!(
-                silent_checks == 0 || !self.target.has_rebooted(self.launch)?,
+                silence < CHECK_INTERVAL || !self.target.has_rebooted(self.launch)?,
                 "the guest has rebooted; attach again"
             );
             ensure!(
-                silent_checks < SILENT_CHECKS,
+                silence < SILENCE_LIMIT,
                 "the guest kernel has stopped answering; it has hung or panicked"
             );
         }

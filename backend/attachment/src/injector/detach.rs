@@ -10,11 +10,11 @@ use grapnel_abi::window::{order, stage};
 use grapnel_hypervisor::GuestMemory;
 use grapnel_sideload::Launch;
 
+use super::attach::CHECK_INTERVAL;
 use super::plug::Plug;
 use super::services::Services;
 use super::target::{Target, revert};
 
-const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Returns whether there was an attachment. Waits for as long as the guest may be using it, which
@@ -22,11 +22,14 @@ const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 pub fn detach(target: &Target, services: Services) -> Result<bool> {
     let Some(mut plug) = Plug::find(&target.hypervisor)? else { return Ok(false) };
     if let Some(launch) = plug.ledger.launch {
-        see_guest_off(target, &plug, launch, services)?;
-        let memory = GuestMemory::new(&target.vm()?);
-        [launch.hook, launch.code_mapping, launch.data_mapping]
-            .into_iter()
-            .for_each(|patch| revert(&memory, patch));
+        // After a reboot the words are not ours. And if that verdict were wrong, the loader could
+        // do without the window, but not without its mapping.
+        if see_guest_off(target, &plug, launch, services)? == Parting::Left {
+            let memory = GuestMemory::new(&target.vm()?);
+            [launch.hook, launch.code_mapping, launch.data_mapping]
+                .into_iter()
+                .for_each(|patch| revert(&memory, patch));
+        }
         plug.record(|ledger| ledger.launch = None)?;
     }
     // Somebody's strace must not cost the VM its clean-up, but we cannot work beside it.
@@ -35,26 +38,32 @@ pub fn detach(target: &Target, services: Services) -> Result<bool> {
     plug.remove(&target.hypervisor, &mut target.calls(&vm)?, &vm).map(|()| true)
 }
 
-fn see_guest_off(target: &Target, plug: &Plug, launch: Launch, mut services: Services) -> Result<()> {
-    let events = plug.events(&target.hypervisor)?;
-    let mut patience = FIRST_PATIENCE;
+#[derive(PartialEq)]
+enum Parting {
+    Left,
+    Rebooted,
+}
+
+fn see_guest_off(target: &Target, plug: &Plug, launch: Launch, mut services: Services) -> Result<Parting> {
+    let (events, control) = (plug.events(&target.hypervisor)?, &plug.window.control);
+    let mut patience = CHECK_INTERVAL;
     loop {
-        plug.window
-            .control
-            .order
-            .store(if services.disk.is_some() { order::LEAVE } else { order::ABANDON }, SeqCst);
+        control.order.store(if services.disk.is_some() { order::LEAVE } else { order::ABANDON }, SeqCst);
         events.interrupt.signal();
         if recall(target, plug, launch)? {
-            return Ok(());
+            return Ok(Parting::Left);
         }
+        let pulse = control.guest_pulse.load(SeqCst);
         match services.wait(
             &events.interrupt,
             &[target.hypervisor.as_fd(), events.farewell.as_fd()],
             patience,
         ) {
-            Ok(Some(0 | 1)) => return Ok(()),
+            Ok(Some(0 | 1)) => return Ok(Parting::Left),
             Ok(Some(_)) | Err(_) => services.disk = None,
-            Ok(None) if target.has_rebooted(launch)? => return Ok(()),
+            Ok(None) if control.guest_pulse.load(SeqCst) == pulse && target.has_rebooted(launch)? => {
+                return Ok(Parting::Rebooted);
+            }
             Ok(None) => patience = (2 * patience).min(LONGEST_PATIENCE),
         }
     }

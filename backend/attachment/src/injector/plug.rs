@@ -69,7 +69,7 @@ impl Plug {
         for _ in DISK..=INTERRUPT {
             let eventfd = calls.create_eventfd(UNLISTED)?;
             plug.record(|ledger| ledger.eventfds.push(eventfd))?;
-            Event::from(hypervisor.copy_fd(eventfd)?).clear();
+            Event::from(hypervisor.copy_eventfd(eventfd)?).clear();
         }
         for slot in placement.slots(host_address) {
             calls.add_slot(&slot)?;
@@ -96,7 +96,8 @@ impl Plug {
     }
 
     pub fn events(&self, hypervisor: &Hypervisor) -> Result<Events> {
-        let event = |index: usize| -> Result<Event> { Ok(hypervisor.copy_fd(self.eventfd(index)?)?.into()) };
+        let event =
+            |index: usize| -> Result<Event> { Ok(hypervisor.copy_eventfd(self.eventfd(index)?)?.into()) };
         Ok(Events {
             disk: event(DISK)?,
             channel: event(CHANNEL)?,
@@ -134,7 +135,7 @@ impl Plug {
         }
         // The hypervisor reuses descriptors, so the ledger must not name one that is closed.
         for eventfd in &self.ledger.eventfds {
-            Event::from(hypervisor.copy_fd(*eventfd)?).set(UNLISTED.into());
+            Event::from(hypervisor.copy_eventfd(*eventfd)?).set(UNLISTED.into());
         }
         self.record(|ledger| ledger.eventfds.clear())?;
         for eventfd in hypervisor.find_eventfds(UNLISTED.into())? {

@@ -64,6 +64,15 @@ impl Attachments {
         if let Some(old) = self.find(&vm.id).filter(Attachment::is_leaving) {
             let _ = in_time(async { Ok(old.gone().await) }).await?;
         }
+        let own_image = match image {
+            Some(path) => Some(
+                caller
+                    .open(path)
+                    .await
+                    .with_context(|| format!("cannot open the image {}", path.display()))?,
+            ),
+            None => None,
+        };
         let mut table = lock(&self.by_id);
         if let Some(entry) = table.get(&vm.id).filter(|entry| !entry.attachment.is_gone()) {
             ensure!(
@@ -73,12 +82,7 @@ impl Attachments {
             );
             return Ok(entry.attachment.clone());
         }
-        let file = match image {
-            Some(path) => {
-                caller.open(path).with_context(|| format!("cannot open the image {}", path.display()))?
-            }
-            None => self.open_default_image()?,
-        };
+        let file = own_image.map_or_else(|| self.open_default_image(), Ok)?;
         let image = image.unwrap_or(&self.default_image).to_owned();
         tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, ?image, "attach");
         let attachment = Attachment::start(inventory, vm.pid, &vm.id, file, self.idle_limit)?;

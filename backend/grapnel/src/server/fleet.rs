@@ -70,8 +70,11 @@ impl Fleet {
     }
 
     async fn find(&self, wanted: &str, caller: &Caller) -> Result<(Named, Vm), Status> {
-        let vms = self.inventory().await.and_then(|inventory| inventory.vms()).map_err(failed)?;
-        let theirs = self.name_all(&vms).into_iter().flatten().filter(|vm| caller.may_use(&vm.name));
+        let (fleet, inventory) = (self.clone(), self.inventory().await.map_err(failed)?);
+        let look =
+            async { spawn_blocking(move || inventory.vms().map(|vms| (fleet.name_all(&vms), vms))).await? };
+        let (names, vms) = look.await.map_err(failed)?;
+        let theirs = names.into_iter().flatten().filter(|vm| caller.may_use(&vm.name));
         let named = choose(wanted.trim(), theirs.collect())?;
         let vm = vms.into_iter().find(|vm| vm.pid == named.pid).unwrap_or_default();
         Ok((named, vm))

@@ -14,10 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Resource, Rlimit};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
-use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
 
 use self::access::Access;
 use self::attachments::Attachments;
@@ -66,6 +67,9 @@ pub async fn serve(options: Options, host: &Host) -> Result<()> {
         "the backend must be root to trace hypervisors; run `sudo grapnel serve --allow $USER`"
     );
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // Each VM's log and each attachment takes descriptors.
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let access = Access::new(&options.allow)?;
     let (listener, _lock) = listen(&socket)?;
     let backend = Arc::new(Backend {
@@ -77,13 +81,16 @@ pub async fn serve(options: Options, host: &Host) -> Result<()> {
     tracing::info!("listening on {}", socket.display());
     tokio::spawn(backend.fleet.inventory());
 
+    let (doorman, (admit, clients)) = (access.clone(), mpsc::channel(1));
+    tokio::spawn(async move {
+        while admit.send(std::io::Result::Ok(doorman.accept(&listener).await)).await.is_ok() {}
+    });
     let activity = backend.activity.clone();
     let service = GrapnelServer::with_interceptor(service::Service(backend.clone()), move |request| {
         access.admit(request).inspect(|_| activity.send_replace(()))
     });
-    // A failed accept concerns that one client.
-    let clients = UnixListenerStream::new(listener).filter(Result::is_ok);
-    let server = tonic::transport::Server::builder().serve_with_incoming(service, clients);
+    let server =
+        tonic::transport::Server::builder().serve_with_incoming(service, ReceiverStream::new(clients));
     let [mut terminate, mut interrupt, mut hang_up] =
         [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
     tokio::select! {

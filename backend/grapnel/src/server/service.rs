@@ -21,6 +21,9 @@ use crate::api::{self, grapnel_server::Grapnel};
 /// KVM announces nothing, so while somebody watches, we look this often.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
+const WAIT_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_ARGUMENTS: usize = 64;
+
 pub struct Service(pub(super) Arc<Backend>);
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -69,7 +72,9 @@ impl Backend {
             progress("The VM is paused; attaching when it next runs");
             let still_paused =
                 async || self.fleet.resolve_state(&vm.id, caller).await.map(|(_, paused)| paused);
-            while still_paused().await.map_err(|_| vm.failed(anyhow!("the VM has exited")))? {}
+            while still_paused().await.map_err(|_| vm.failed(anyhow!("the VM has exited")))? {
+                tokio::time::sleep(WAIT_INTERVAL).await;
+            }
             attempt = attach().await;
         }
         attempt.map(|channel| (vm.clone(), channel)).map_err(|error| vm.failed(error))
@@ -145,6 +150,7 @@ impl Grapnel for Service {
         };
         let convert =
             |grapnel_wire::Process { pid, parent_pid, uid, name, command, executable, function }| {
+                let command = command.split_terminator('\0').take(MAX_ARGUMENTS).map(Into::into).collect();
                 api::Process { pid, parent_pid, uid, name, command, executable, function }
             };
         Ok(Response::new(api::ProcessList { processes: processes.into_iter().map(convert).collect() }))

@@ -10,11 +10,11 @@ mod tests;
 use std::io;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use crate::lifeline::{ERESTARTNOHAND, Lifeline};
@@ -48,7 +48,7 @@ impl Thread {
         let id = Pid::from_raw(id as i32);
         let deadline = Instant::now() + CATCH_LIMIT;
         loop {
-            if let Some(own_registers) = catch(id, deadline)? {
+            if let Some(own_registers) = catch(id)? {
                 let tied = Lifeline::tie(id, &own_registers, sigreturn).inspect_err(|_| release(id, 0));
                 return Ok(Self {
                     id,
@@ -119,7 +119,7 @@ impl Thread {
             is_twin: true,
             last_clone: None,
         };
-        wait(id, None)?;
+        wait(id)?;
         set_options(id, Options::PTRACE_O_EXITKILL)?;
         let every_signal = u64::MAX;
         // SAFETY: it reads the eight bytes that we say there are.
@@ -133,7 +133,7 @@ impl Thread {
     fn run_to_syscall_stop(&mut self) -> Result<Option<i32>> {
         loop {
             ptrace::syscall(self.id, None).context("the VM has exited")?;
-            match wait(self.id, None)? {
+            match wait(self.id)? {
                 Stop::Syscall => return Ok(None),
                 Stop::Signal(_) if self.is_twin => {}
                 Stop::Signal(signal) => return Ok(Some(signal)),
@@ -163,18 +163,16 @@ impl Drop for Thread {
         if ptrace::getregs(self.id).is_ok() {
             let _ = nix::sys::signal::kill(self.id, Signal::SIGKILL);
         }
-        while wait(self.id, None).is_ok() && ptrace::kill(self.id).is_ok() {}
+        while wait(self.id).is_ok() && ptrace::kill(self.id).is_ok() {}
     }
 }
 
 /// Stops the thread. Gives its registers if it is in a system call, and else lets it go again.
-fn catch(id: Pid, deadline: Instant) -> Result<Option<user_regs_struct>> {
-    // `wait` takes this signal as its cue.
-    SigSet::from(Signal::SIGCHLD).thread_block()?;
+fn catch(id: Pid) -> Result<Option<user_regs_struct>> {
     ptrace::seize(id, Options::PTRACE_O_TRACESYSGOOD)
         .with_context(|| format!("cannot trace thread {id} of the hypervisor; run `grapnel doctor`"))?;
     ptrace::interrupt(id)?;
-    let (signal, caught) = match wait(id, Some(deadline))? {
+    let (signal, caught) = match wait(id)? {
         Stop::Signal(signal) => (signal, Ok(None)),
         _ => (0, prepare(id)),
     };
@@ -223,18 +221,11 @@ fn release(id: Pid, signal: i32) {
     unsafe { libc::ptrace(libc::PTRACE_DETACH, id.as_raw(), 0usize, signal as usize) };
 }
 
-fn wait(id: Pid, deadline: Option<Instant>) -> Result<Stop> {
-    let flags = libc::__WALL | if deadline.is_some() { libc::WNOHANG } else { 0 };
+/// Has no time limit: a thread that we gave up on would stop later, with nobody to let it go.
+fn wait(id: Pid) -> Result<Stop> {
     let mut status = 0;
     // SAFETY: `status` is ours to write.
-    while Errno::result(unsafe { libc::waitpid(id.as_raw(), &mut status, flags) })? == 0 {
-        if deadline.is_some_and(|deadline| Instant::now() > deadline) {
-            bail!("thread {id} of the hypervisor is stuck in the host kernel; try again later");
-        }
-        let nap = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-        // SAFETY: both pointers are live, and the signal's details are not wanted.
-        unsafe { libc::sigtimedwait(SigSet::from(Signal::SIGCHLD).as_ref(), std::ptr::null_mut(), &nap) };
-    }
+    Errno::result(unsafe { libc::waitpid(id.as_raw(), &mut status, libc::__WALL) })?;
     ensure!(libc::WIFSTOPPED(status), "the VM has exited");
     Ok(match (libc::WSTOPSIG(status), status >> 16) {
         (_, libc::PTRACE_EVENT_STOP) => Stop::Interrupted,

@@ -8,6 +8,8 @@
 //! ```
 
 #[cfg(test)]
+mod samples;
+#[cfg(test)]
 mod tests;
 
 use std::ops::Range;

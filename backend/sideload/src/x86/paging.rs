@@ -158,10 +158,10 @@ impl KernelImage {
         (region.access == access).then(|| region.physical + (address - region.start))
     }
 
-    /// Two empty directory entries in a row, of which Linux uses none outside its image.
+    /// Three empty directory entries in a row, of which Linux uses none outside its image.
     pub fn spare_entries(&self) -> Option<SpareEntries> {
         // Modules may live in the upper half.
-        let index = self.entries[..ENTRIES / 2].windows(2).position(|pair| pair == [0, 0])?;
+        let index = self.entries[..ENTRIES / 2].windows(3).position(|run| run == [0; 3])?;
         let physical = self.directory + 8 * index as u64;
         let holds_it = |region: &&Region| {
             region.access == Access::Variables && physical.wrapping_sub(region.physical) < region.size

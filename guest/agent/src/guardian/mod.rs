@@ -23,6 +23,9 @@ use self::tracees::{Tracees, next_event, raw_ptrace};
 /// How long a debugger whose client has gone may take to detach by itself.
 const DETACH_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Longer than the debugger lets a call in an expression take.
+const CALL_PATIENCE: Duration = Duration::from_secs(15);
+
 /// Returns in a child process, which is to become the debugger. The parent is its guardian.
 pub fn stand_guard(stop_limit: Option<Duration>) -> Result<()> {
     std::fs::write("/proc/self/oom_score_adj", "-1000")?;
@@ -77,8 +80,12 @@ fn supervise(debugger: Pid, tracees: &mut Tracees, stop_limit: Option<Duration>)
         let overstay =
             tracees.stopped_since().zip(stop_limit).and_then(|(since, limit)| since.checked_add(limit));
         let deadline = overstay.into_iter().chain(hung_up).min().filter(|_| !killed);
+        let is_overstay = deadline == overstay;
+        // A call that is cut short may leave a lock held.
+        let deadline =
+            deadline.map(|deadline| if tracees.is_in_call() { deadline + CALL_PATIENCE } else { deadline });
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            if let Some(limit) = stop_limit.filter(|_| deadline == overstay) {
+            if let Some(limit) = stop_limit.filter(|_| is_overstay) {
                 let line = format!(
                     "grapnel: the function was stopped for {limit:?}, the operator's limit, so it was resumed\n"
                 );

@@ -62,6 +62,10 @@ impl Tracees {
         pid.map_or(!self.threads.is_empty(), |pid| self.threads.contains_key(&pid))
     }
 
+    pub fn is_in_call(&self) -> bool {
+        self.threads.values().any(|thread| thread.call.is_some() && thread.stop.is_none())
+    }
+
     pub fn stopped_since(&self) -> Option<Instant> {
         self.threads.values().filter_map(|thread| Some(thread.stop.as_ref()?.since)).min()
     }

@@ -55,7 +55,7 @@ impl Courier {
     pub fn hire() -> Result<Self> {
         const ANY_NUMBER: isize = -1;
         const WRITE_BACK: usize = 1;
-        let some_ram = parameters().some_ram as usize;
+        let some_ram = parameters().hook_physical as usize;
         // SAFETY: for RAM, memremap only looks up the kernel's own mapping. The chip outlives the
         // descriptor, which `drop` frees. Nobody uses the desk before it is open.
         unsafe {

@@ -10,13 +10,14 @@ use grapnel_abi::window::{
 
 use crate::host::{self, Host};
 use crate::kernel::{Result, TailCall, address_of, callback, exclusively, kernel, parameters, window};
+use crate::watchdog::WATCHDOG;
 
 /// Where `struct platform_device` has always had its `struct device`.
 const DEVICE_OFFSET: usize = 16;
 
 /// The `struct platform_device`, while there is one.
 static DEVICE: AtomicUsize = AtomicUsize::new(0);
-/// Stands in for both pages of registers, whose offsets do not overlap, once the window has vanished.
+/// Stands in for both pages of registers, whose offsets do not overlap, once we do without the window.
 static SPARE: SparePage = SparePage([const { AtomicU32::new(0) }; _]);
 static USES_SPARE: AtomicBool = AtomicBool::new(false);
 
@@ -81,9 +82,10 @@ impl Drop for Device {
                 TailCall::returning(0)
             }
         );
-        if host::state() == Host::Vanished {
-            replace_registers();
-        }
+        // The window could vanish in the middle of the removal, so the driver does without it.
+        host::conclude(Host::Lost);
+        WATCHDOG.bell.ring();
+        replace_registers();
         if self.added {
             // SAFETY: we added it.
             unsafe { kernel!(PlatformDeviceDel, self.address) };

@@ -12,7 +12,9 @@ fn main() -> io::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["output", program, ref rest @ ..] => time_output(Command::new(program).args(rest)),
-        ["echo", count, program, ref rest @ ..] => time_echoes(count.parse().map_err(io::Error::other)?, Command::new(program).args(rest)),
+        ["echo", count, program, ref rest @ ..] => {
+            time_echoes(count.parse().map_err(io::Error::other)?, Command::new(program).args(rest))
+        }
         _ => Err(io::Error::other("usage: stopwatch output COMMAND... | echo COUNT COMMAND...")),
     }
 }
