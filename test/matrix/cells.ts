@@ -122,10 +122,6 @@ const guestKernels = Object.entries(SERIES).flatMap(([suite, series]): Cell[] =>
 ]);
 
 const virtioMmioFiles = "find /var/lib/vmsh -xdev -name 'virtio_mmio.ko*' | wc -l";
-const virtioMmioUnloaded = inGuest(
-  "[ -e /sys/bus/platform/drivers/virtio-mmio ] || echo none",
-  /none/,
-);
 
 const guestDrivers: Cell[] = [
   {
@@ -133,14 +129,21 @@ const guestDrivers: Cell[] = [
     about: "q35; the driver is neither loaded nor on disk",
     slice: true,
     vm: { ...Q35, virtioMmio: false },
-    evidence: [virtioMmioUnloaded, inGuest(virtioMmioFiles, /^0$/)],
+    evidence: [
+      inGuest("[ -e /sys/bus/platform/drivers/virtio-mmio ] || echo none", /none/),
+      inGuest(virtioMmioFiles, /^0$/),
+    ],
   },
   {
     name: "guest-virtio-mmio-file",
     about: "q35; the driver is only a file in /lib/modules",
     vm: { ...Q35, virtioMmio: false },
     files: async () => moduleFiles(await getKernel(KERNELS.debian), "virtio_mmio"),
-    evidence: [virtioMmioUnloaded, inGuest(virtioMmioFiles, /^1$/)],
+    // The newest module comes first, and the boot loads virtio_net last: so we have loaded this one.
+    evidence: [
+      inGuest("cat /proc/modules", /^virtio_mmio [^]*^virtio_net /m),
+      inGuest(virtioMmioFiles, /^1$/),
+    ],
   },
 ];
 
