@@ -2,8 +2,7 @@
 import { join } from "node:path";
 
 import { type Host, missing, startHost, type Vm } from "../lab";
-import { cached, sources } from "../lab/cache";
-import { cargoBuild } from "../lab/cargo";
+import { installProgram } from "../lab/cargo";
 
 const ROUNDS = 9;
 const KEYS_PER_ROUND = 200;
@@ -33,15 +32,6 @@ function summarise(measure: string, { grapnel, ssh }: Samples, fraction = 0.5) {
     lowest: round(Math.min(...ratios)),
     highest: round(Math.max(...ratios)),
   };
-}
-
-async function buildStopwatch(host: Host): Promise<string> {
-  const crate = join(__dirname, "stopwatch");
-  const directory = await cached("stopwatch", sources(crate), (into) =>
-    cargoBuild(crate, "release", [], into),
-  );
-  await host.output(["cp", join(directory, "stopwatch"), "/run/lab/bin"]);
-  return "stopwatch";
 }
 
 async function measure(host: Host, vm: Vm, stopwatch: string) {
@@ -78,7 +68,7 @@ async function main(): Promise<void> {
   const host = await startHost({ name: "bench" });
   try {
     const hypervisor = missing("firecracker") ? "qemu" : "firecracker";
-    const stopwatch = await buildStopwatch(host);
+    const stopwatch = await installProgram(host, join(__dirname, "stopwatch"));
     await host.startBackend();
     const vm = await host.startVm({ name: "bench", hypervisor, ssh: true });
     // A serial console is slow, and production guests keep routine messages off it.

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { it, type TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { markedLine, type Vm } from "../lab";
+import { expectText, markedLine, type Vm } from "../lab";
 import type { DapClient } from "./dap-client";
 import { seeded, underLoad } from "./load";
 import { assertHealthy, patient, Rig } from "./rig";
@@ -57,7 +57,7 @@ it("resumes when memory runs out, which takes our tools and not the function", p
   assertResumes(t, async () => {
     // Small hogs, so that gdb is the largest of our tools.
     const hogs =
-      "while gdb=$(pidof gdb); do (hog=$(head -c 3000000 /dev/zero | tr '\\0' x); sleep 999; echo $hog) & sleep 0.2; done; kill 0";
+      "while gdb=$(pidof gdb); do (dd if=/dev/zero bs=10M count=1 | sleep 999) & sleep 0.3; done; kill 0";
     const hogging = rig.backend.cli(["exec", vm.name, "--", "sh", "-c", hogs]);
     await vm.expectConsole(/Killed process \d+ \(gdb\)/);
     await hogging;
@@ -101,6 +101,31 @@ it(
     await assertHealthy(vm);
   },
 );
+
+it("guards a gdb that the user starts by hand", patient, async () => {
+  const line = markedLine(vm.sample, "every-request");
+  const pid = await rig.functionPid(vm);
+  const gdb = rig.spawn(
+    "exec",
+    vm.name,
+    "--",
+    "gdb",
+    "-q",
+    `/proc/${pid}/exe`,
+    "-p",
+    pid,
+    "-ex",
+    `break main.c:${line}`,
+    "-ex",
+    "continue",
+  );
+  await expectText(gdb.stdout, /Breakpoint 1 at/);
+  const [answer, hit] = [vm.invoke(), expectText(gdb.stdout, /hit Breakpoint 1/)];
+  await hit;
+  await rig.sh(vm, "kill -9 $(ps -o pid= -C gdb)");
+  assert.equal((await answer).status, 200);
+  await assertHealthy(vm);
+});
 
 it("resumes at the operator's limit, and says why", patient, async (t) => {
   await rig.backend.stop();

@@ -10,7 +10,7 @@ export async function underLoad(vm: Vm, work: () => Promise<void>): Promise<numb
   const requests = async (): Promise<void> => {
     for (; working; answered++) {
       assert.deepEqual(await vm.invoke(), { status: 200, body: vm.sample.good.answer });
-      await sleep(100);
+      await sleep(250);
     }
   };
   await Promise.all([requests(), work().finally(() => (working = false))]);

@@ -1,6 +1,8 @@
 import { copyFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 
+import { cached, sources } from "./cache";
+import type { Host } from "./host/host";
 import { cache } from "./paths";
 import { step } from "./process";
 
@@ -22,4 +24,14 @@ export async function cargoBuild(
     env: { ...process.env, CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") },
   });
   await copyFile(join(target, TARGET, profile, name), join(into, name));
+}
+
+/** Builds the crate's program, puts it on the host's PATH, and gives its name. */
+export async function installProgram(host: Host, crate: string): Promise<string> {
+  const name = basename(crate);
+  const directory = await cached(name, sources(crate), (into) =>
+    cargoBuild(crate, "release", [], into),
+  );
+  await host.output(["cp", join(directory, name), "/run/lab/bin"]);
+  return name;
 }

@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{WaitOptions, WaitStatus, getpid, set_child_subreaper, wait};
 
+use crate::guardian::is_guardian;
 use crate::processes::{Status, ids, is_agent, is_in_overlay};
 
 /// How long a command has to act on its hang-up.
@@ -18,8 +19,6 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Readable, as a descriptor, when one has ended.
 pub struct Children {
     signals: SignalFd,
-    /// Those that must be left to finish.
-    guardians: Vec<Pid>,
 }
 
 /// A status as a shell reports it.
@@ -36,23 +35,14 @@ impl Children {
         set_child_subreaper(Some(getpid()))?;
         let signals = SigSet::from(Signal::SIGCHLD);
         signals.thread_block()?;
-        Ok(Self {
-            signals: SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
-            guardians: Vec::new(),
-        })
-    }
-
-    pub fn spare(&mut self, guardian: Pid) {
-        self.guardians.push(guardian);
+        Ok(Self { signals: SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)? })
     }
 
     /// One that has ended, with its exit code.
     pub fn reap(&mut self) -> Option<(Pid, u8)> {
         let _ = self.signals.read_signal();
         let (pid, status) = wait(WaitOptions::NOHANG).ok()??;
-        let pid = Pid::from_raw(pid.as_raw_pid());
-        self.guardians.retain(|guardian| *guardian != pid);
-        Some((pid, exit_code(status)))
+        Some((Pid::from_raw(pid.as_raw_pid()), exit_code(status)))
     }
 
     /// Returns when none is left.
@@ -71,7 +61,7 @@ impl Children {
             }
             if Instant::now() >= deadline {
                 left.into_iter()
-                    .filter(|pid| !self.guardians.contains(pid))
+                    .filter(|pid| !is_guardian(pid.as_raw() as u32))
                     .for_each(|pid| _ = kill(pid, Signal::SIGKILL));
             }
             let _ =

@@ -16,6 +16,7 @@ use crate::container::Container;
 use crate::guardian;
 use crate::processes::Status;
 
+const SHIMS: &str = "/dev/shims";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// `stdio` becomes its stdin, stdout and stderr. Later failures are told there, as a shell would.
@@ -54,18 +55,42 @@ fn become_command(command: &Command, stdio: [OwnedFd; 3]) -> Result<Infallible> 
     if command.debuggee.is_some() {
         guardian::stand_guard(command.stop_limit)?;
     }
-    // When memory runs out, the kernel must choose us over the function.
-    std::fs::write("/proc/self/oom_score_adj", "1000")?;
-    SigSet::empty().thread_set_mask()?;
+    step_down()?;
 
     let mut program = program(&command.arguments);
     program.env_clear().envs([("HOME", "/root"), ("LANG", "C.UTF-8")]);
     if let Some(pid) = command.container {
         program.env("HOME", "/tmp").envs(Container::open(pid)?.join(command.terminal.is_some())?);
     }
-    program.env("PATH", PATH).envs(command.terminal.iter().map(|terminal| ("TERM", &terminal.term)));
+    // A debugger that we start has a guardian already, and in a container our pid may be another's.
+    let path = if command.debuggee.or(command.container).is_some() {
+        PATH.into()
+    } else {
+        format!("{SHIMS}:{PATH}")
+    };
+    program.env("PATH", path).envs(command.terminal.iter().map(|terminal| ("TERM", &terminal.term)));
     let name: OsString = program.get_program().into();
     Err(program.exec()).with_context(|| format!("cannot run {}", name.display()))
+}
+
+/// Ends the privileges that a command would inherit from us.
+fn step_down() -> Result<()> {
+    // When memory runs out, the kernel must choose us over the function.
+    std::fs::write("/proc/self/oom_score_adj", "1000")?;
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Makes `gdb`, when typed in a shell, run this program, which then runs [`guarded_gdb`].
+pub fn install_gdb_shim() -> Result<()> {
+    std::fs::create_dir(SHIMS)?;
+    Ok(std::os::unix::fs::symlink(format!("/proc/{}/exe", std::process::id()), format!("{SHIMS}/gdb"))?)
+}
+
+pub fn guarded_gdb() -> Result<()> {
+    guardian::stand_guard(None)?;
+    step_down()?;
+    let error = std::process::Command::new("gdb").args(std::env::args_os().skip(1)).env("PATH", PATH).exec();
+    Err(error).context("cannot run gdb")
 }
 
 fn program(arguments: &[Vec<u8>]) -> std::process::Command {

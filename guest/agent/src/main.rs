@@ -21,13 +21,16 @@ use grapnel_wire::{ToHost, encode};
 use crate::overlay::Overlay;
 
 fn main() -> Result<()> {
+    if std::env::args_os().next().is_some_and(|name| std::path::Path::new(&name).ends_with("gdb")) {
+        return launch::guarded_gdb();
+    }
     // The loader gave us our own program as descriptor 3.
     // SAFETY: nothing here owns it.
     unsafe { rustix::io::close(3) };
     rustix::thread::set_name(c"grapnel-agent")?;
     rustix::process::setsid()?;
 
-    let overlay = Overlay::enter();
+    let overlay = Overlay::enter().and_then(|overlay| launch::install_gdb_shim().map(|()| overlay));
     let started = ToHost::Started(overlay.as_ref().map(drop).map_err(|error| format!("{error:#}")));
     let mut channel = std::io::stdout();
     channel.write_all(&encode(&started)?)?;

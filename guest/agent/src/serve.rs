@@ -27,7 +27,7 @@ pub fn serve(children: &mut Children) -> Result<()> {
                 count => decoder.push(&buffer[..count]),
             }
             while let Some(ToAgent(id, action)) = decoder.pop()? {
-                act(id, action, &mut sessions, children)?;
+                act(id, action, &mut sessions)?;
             }
         }
         while child_ended && let Some((pid, code)) = children.reap() {
@@ -59,12 +59,12 @@ fn wait(sessions: &Sessions, children: &Children) -> Result<(bool, bool, Vec<Str
     Ok((is_ready(&fds[0]), is_ready(&fds[1]), ready.collect()))
 }
 
-fn act(id: StreamId, action: Action, sessions: &mut Sessions, children: &mut Children) -> Result<()> {
+fn act(id: StreamId, action: Action, sessions: &mut Sessions) -> Result<()> {
     let refuse = |error: anyhow::Error| send(id, Event::Refused(format!("{error:#}")));
     match action {
         Action::ListProcesses => send(id, Event::Processes(processes::list())).or_else(refuse),
         Action::Run(command) => {
-            Session::start(&command, children).map(|session| _ = sessions.insert(id, session)).or_else(refuse)
+            Session::start(&command).map(|session| _ = sessions.insert(id, session)).or_else(refuse)
         }
         Action::HangUp => {
             sessions.remove(&id);

@@ -13,7 +13,6 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
-use crate::children::Children;
 use crate::launch::launch;
 
 const CONTROL_D: u8 = 4;
@@ -33,7 +32,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(command: &Command, children: &mut Children) -> Result<Self> {
+    pub fn start(command: &Command) -> Result<Self> {
         let (theirs, input, outputs) = match &command.terminal {
             Some(terminal) => {
                 let (master, slave) = open_pty(terminal.size).context("cannot open a pty in the guest")?;
@@ -47,9 +46,6 @@ impl Session {
         };
         outputs.iter().flatten().chain([&input]).try_for_each(|fd| ioctl_fionbio(fd, true))?;
         let pid = launch(command, theirs)?;
-        if command.debuggee.is_some() {
-            children.spare(pid);
-        }
         Ok(Self {
             pid,
             exit_code: None,

@@ -9,6 +9,7 @@ mod code;
 mod proxy;
 mod tracees;
 
+use std::ffi::CStr;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
@@ -19,23 +20,29 @@ use nix::unistd::{ForkResult, Pid, fork};
 
 use self::proxy::Proxy;
 use self::tracees::{Tracees, next_event, raw_ptrace};
+use crate::processes::{Status, is_agent};
 
+const NAME: &CStr = c"grapnel-guard";
 /// How long a debugger whose client has gone may take to detach by itself.
 const DETACH_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Longer than the debugger lets a call in an expression take.
 const CALL_PATIENCE: Duration = Duration::from_secs(15);
 
+/// A guardian must be left to finish.
+pub fn is_guardian(pid: u32) -> bool {
+    is_agent(pid) && Status::read(pid).is_ok_and(|status| status.field("Name").as_bytes() == NAME.to_bytes())
+}
+
 /// Returns in a child process, which is to become the debugger. The parent is its guardian.
 pub fn stand_guard(stop_limit: Option<Duration>) -> Result<()> {
     std::fs::write("/proc/self/oom_score_adj", "-1000")?;
+    rustix::thread::set_name(NAME)?;
     SigSet::all().thread_block()?;
     let (mut traced, tell_traced) = std::io::pipe()?;
     // SAFETY: this process has one thread.
     let ForkResult::Parent { child: debugger } = (unsafe { fork() })? else {
         drop(tell_traced);
-        // A hang-up must reach the debugger only as the end of its input.
-        rustix::process::setsid()?;
         traced.read_to_end(&mut Vec::new())?;
         return proxy::divert_tracing()
             .context("the guest kernel needs seccomp filters for a debugger to be safe");
@@ -45,7 +52,6 @@ pub fn stand_guard(stop_limit: Option<Duration>) -> Result<()> {
         .inspect_err(|_| _ = kill(debugger, Signal::SIGKILL))
         .context("the guest does not allow tracing")?;
     drop(tell_traced);
-    let _ = rustix::thread::set_name(c"grapnel-guard");
 
     let mut tracees = Tracees::default();
     let code = supervise(debugger, &mut tracees, stop_limit);
