@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use grapnel_abi::ring::{Corrupt, Writer};
@@ -28,20 +29,8 @@ const FEATURES: u32 = 1 << (VIRTIO_F_VERSION_1 - 32)
     | 1 << VIRTIO_BLK_F_RO
     | 1 << VIRTIO_RING_F_INDIRECT_DESC;
 
-/// Where in the window the driver writes to the read-only page. Each needs a doorbell, or the
-/// write would reach the hypervisor.
-pub fn doorbells() -> [usize; 7] {
-    [
-        VIRTIO_MMIO_DEVICE_FEATURES_SEL,
-        VIRTIO_MMIO_DRIVER_FEATURES,
-        VIRTIO_MMIO_DRIVER_FEATURES_SEL,
-        VIRTIO_MMIO_QUEUE_SEL,
-        VIRTIO_MMIO_QUEUE_NUM,
-        VIRTIO_MMIO_QUEUE_READY,
-        VIRTIO_MMIO_QUEUE_NOTIFY,
-    ]
-    .map(|register| DISK_REGISTERS + register as usize)
-}
+/// How often we look for requests while the driver starts.
+const PROBE_INTERVAL: Duration = Duration::from_micros(500);
 
 pub struct Image {
     file: File,
@@ -108,6 +97,7 @@ impl Image {
         let mut replies = Replies { ring: Writer::new(&window.disk_replies), doorbell, interrupt };
         let mut queue = None;
         loop {
+            let settled = window.control.disk_settled.load(SeqCst) != 0;
             if queue.is_none() {
                 queue = window.queue_address().map(Queue::new);
             }
@@ -118,7 +108,7 @@ impl Image {
                 Err(Malformed) if window.queue_address().is_some() => {
                     bail!("the guest has corrupted the tools disk's queue")
                 }
-                _ => doorbell.wait()?,
+                _ => doorbell.wait((!settled).then_some(PROBE_INTERVAL))?,
             }
         }
     }
@@ -165,7 +155,7 @@ impl Replies<'_> {
             let count = room.len().min((length - done) as usize);
             if count == 0 {
                 self.interrupt.signal();
-                self.doorbell.wait()?;
+                self.doorbell.wait(None)?;
                 continue;
             }
             // SAFETY: the span lies in the window, and we only write through it.

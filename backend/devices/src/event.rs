@@ -25,9 +25,9 @@ impl Event {
         let _ = (&self.0).write(&count.to_ne_bytes());
     }
 
-    /// Sleeps until it is signalled, and clears it.
-    pub fn wait(&self) -> io::Result<()> {
-        wait_readable(&[self.as_fd()], None).map(|_| self.clear())
+    /// Sleeps until it is signalled or time is up, and clears it.
+    pub fn wait(&self, limit: Option<Duration>) -> io::Result<()> {
+        wait_readable(&[self.as_fd()], limit).map(|_| self.clear())
     }
 
     pub fn clear(&self) {

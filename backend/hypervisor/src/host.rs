@@ -17,7 +17,7 @@ pub fn slot_limit() -> Result<u32> {
 /// Checks KVM's features, and that the inventory sees a VM made for the purpose.
 pub fn check_kvm(inventory: &Inventory) -> Result<()> {
     let kvm = open_kvm()?;
-    for capability in [Cap::ReadonlyMem, Cap::IoeventfdNoLength, Cap::Irqfd, Cap::SignalMsi] {
+    for capability in [Cap::IoeventfdNoLength, Cap::Irqfd, Cap::SignalMsi] {
         ensure!(kvm.check_extension(capability), "KVM lacks {capability:?}; use a newer host kernel");
     }
     let _probe = kvm.create_vm().context("KVM cannot create a VM; enable virtualisation in the firmware")?;

@@ -6,8 +6,8 @@ use std::os::fd::RawFd;
 
 use anyhow::{Context, Result};
 use kvm_bindings::{
-    KVM_IRQFD_FLAG_DEASSIGN, KVM_MEM_READONLY, KVMIO, kvm_ioeventfd, kvm_ioeventfd_flag_nr_deassign,
-    kvm_irqfd, kvm_lapic_state, kvm_msi, kvm_regs, kvm_sregs, kvm_userspace_memory_region,
+    KVM_IRQFD_FLAG_DEASSIGN, KVMIO, kvm_ioeventfd, kvm_ioeventfd_flag_nr_deassign, kvm_irqfd,
+    kvm_lapic_state, kvm_msi, kvm_regs, kvm_sregs, kvm_userspace_memory_region,
 };
 use nix::{request_code_read, request_code_write};
 
@@ -97,7 +97,7 @@ impl VmCalls {
     pub fn add_slot(&mut self, slot: &Slot) -> Result<()> {
         let mut region = kvm_userspace_memory_region {
             slot: slot.id,
-            flags: if slot.read_only { KVM_MEM_READONLY } else { 0 },
+            flags: 0,
             guest_phys_addr: slot.guest_address,
             memory_size: slot.size,
             userspace_addr: slot.host_address,

@@ -12,20 +12,20 @@ pub const HUGE_PAGE_SIZE: usize = 2 << 20;
 pub const LOADER_SIZE: usize = 4 * PAGE_SIZE;
 pub const AGENT_SIZE: usize = 1600 << 10;
 
-/// The guest cannot write the window's first page. KVM turns a write there into an eventfd signal.
-pub const READ_ONLY_SIZE: usize = PAGE_SIZE;
+/// The guest has no memory at the window's first page. KVM turns a write there into an eventfd signal.
+pub const DOORBELLS_SIZE: usize = PAGE_SIZE;
 /// Rung when the channel or [`Control::stage`] has changed.
 pub const CHANNEL_DOORBELL: usize = 0;
 /// Rung once, as the guest's last use of the window.
 pub const FAREWELL_DOORBELL: usize = 8;
 
-/// The disk's virtio-mmio registers straddle the end of the read-only page. Those before
-/// InterruptStatus are constants and doorbells, and the rest behave as plain memory, so the
-/// stock driver runs with nobody trapping its accesses.
-pub const DISK_REGISTERS: usize = READ_ONLY_SIZE - 0x60;
+/// The disk's virtio-mmio registers are plain memory, on which the stock driver's handshake works
+/// with nobody trapping its accesses. They straddle two pages. After the handshake the driver uses
+/// only QueueNotify in the first, so the loader then maps the doorbells' page in its place.
+pub const DISK_REGISTERS: usize = DOORBELLS_SIZE + PAGE_SIZE - 0x60;
 pub const DISK_REGISTERS_SIZE: usize = 0x200;
 /// Rung by the driver for a new request, and by the loader when it has made room for replies.
-pub const DISK_DOORBELL: usize = DISK_REGISTERS + 0x50;
+pub const DISK_DOORBELL: usize = (DISK_REGISTERS + 0x50) % PAGE_SIZE;
 pub const INTERRUPT_STATUS_REGISTER: usize = DISK_REGISTERS + 0x60;
 pub const STATUS_REGISTER: usize = DISK_REGISTERS + 0x70;
 pub const STATUS_DRIVER_OK: u32 = 4;
@@ -35,7 +35,7 @@ pub const DISK_DEVICE_ID: u32 = 7474;
 
 #[repr(C)]
 pub struct Window {
-    registers: [AtomicU32; 2 * PAGE_SIZE / 4],
+    registers: [AtomicU32; 3 * PAGE_SIZE / 4],
     pub loader: UnsafeCell<[u8; LOADER_SIZE]>,
     pub agent: UnsafeCell<[u8; AGENT_SIZE]>,
     pub control: Control,
@@ -51,7 +51,7 @@ unsafe impl Sync for Window {}
 impl Window {
     pub const SIZE: usize = size_of::<Self>().next_multiple_of(PAGE_SIZE);
 
-    /// The 32 bits at `offset` in the window's first two pages.
+    /// The 32 bits at `offset` in the window's first three pages.
     pub fn register(&self, offset: usize) -> &AtomicU32 {
         &self.registers[offset / 4 % self.registers.len()]
     }
@@ -75,6 +75,8 @@ pub struct Control {
     /// Each side changes its own about every [`PULSE_MILLISECONDS`], to show that it lives.
     pub host_pulse: AtomicU32,
     pub guest_pulse: AtomicU32,
+    /// Guest to host: zero while the disk's driver may make requests that ring no doorbell.
+    pub disk_settled: AtomicU32,
     /// Guest to host: one of [`stage`].
     pub stage: AtomicU32,
     /// Guest to host: the I/O APIC pin that now leads to the loader, if it is one of the 24.

@@ -2,10 +2,12 @@
 
 use core::mem::ManuallyDrop;
 use core::ptr::slice_from_raw_parts;
+use core::sync::atomic::Ordering::SeqCst;
 
 use grapnel_abi::ring::{Reader, Writer};
 use grapnel_abi::window::CHANNEL_DOORBELL;
 
+use crate::disk;
 use crate::host::{self, Host};
 use crate::kernel::{File, Result, TailCall, callback, window};
 use crate::thread::{Bell, Helper, Running};
@@ -65,6 +67,11 @@ pub fn pump_outbound(from_agent: File) {
         }
         // SAFETY: the span lies in the window.
         let Ok(count @ 1..) = (unsafe { from_agent.read(room) }) else { return };
+        // The agent speaks once it has its tools, for which it may have loaded the driver.
+        if window().control.disk_settled.load(SeqCst) == 0 {
+            disk::connect_doorbell();
+            window().control.disk_settled.store(1, SeqCst);
+        }
         ring.commit(count as usize);
         host::ring(CHANNEL_DOORBELL);
     }

@@ -41,6 +41,8 @@ fn watch() {
         if state >= Host::Lost {
             return;
         }
+        // Somebody may load the driver at any time.
+        disk::connect_doorbell();
         control.guest_pulse.fetch_add(1, SeqCst);
         if !WATCHDOG.bell.sleep(PULSE_MILLISECONDS as isize) {
             let pulse = control.host_pulse.load(SeqCst);

@@ -1,8 +1,8 @@
-//! Chooses the addresses, slot ids and interrupt line that the VM will not miss.
+//! Chooses the addresses, slot id and interrupt line that the VM will not miss.
 
 use anyhow::{Context, Result};
 use grapnel_abi::boot::INTERRUPT_VECTOR;
-use grapnel_abi::window::{HUGE_PAGE_SIZE, READ_ONLY_SIZE, Window};
+use grapnel_abi::window::{DOORBELLS_SIZE, HUGE_PAGE_SIZE, Window};
 use grapnel_hypervisor::{Route, Slot, Vm};
 
 /// Pins below this belong to the timer, the keyboard and the serial ports.
@@ -13,7 +13,7 @@ const SAFE_ADDRESS_BITS: u32 = 40;
 
 pub struct Placement {
     pub address: u64,
-    pub slot_ids: [u32; 2],
+    pub slot_id: u32,
     /// The I/O APIC pins that we could raise, a bit each.
     pub pins: u32,
 }
@@ -34,30 +34,29 @@ impl Placement {
             .context("the VM's memory leaves no free address for ours")?;
 
         // Hypervisors number their slots from the bottom.
-        let mut free_ids = (0..slot_limit).rev().filter(|id| vm.slots.iter().all(|slot| slot.id != *id));
-        let slot_ids = free_ids.next().zip(free_ids.next()).context("the VM has no free memory slot")?.into();
+        let is_free = |id: &u32| vm.slots.iter().all(|slot| slot.id != *id);
+        let slot_id = (0..slot_limit).rev().find(is_free).context("the VM has no free memory slot")?;
 
         let pins = (FIRST_PIN..PINS).filter(|pin| is_usable(vm, *pin)).map(|pin| 1 << pin).sum();
-        Ok(Self { address, slot_ids, pins })
+        Ok(Self { address, slot_id, pins })
     }
 
-    /// The window's two slots, for its mapping at `host_address`.
-    pub fn slots(&self, host_address: u64) -> [Slot; 2] {
-        let slot = |index: usize, start: usize, end: usize| Slot {
-            id: self.slot_ids[index],
-            guest_address: self.address + start as u64,
-            size: (end - start) as u64,
-            host_address: host_address + start as u64,
-            read_only: index == 0,
-        };
-        [slot(0, 0, READ_ONLY_SIZE), slot(1, READ_ONLY_SIZE, Window::SIZE)]
+    /// The window's slot, for its mapping at `host_address`.
+    pub fn slot(&self, host_address: u64) -> Slot {
+        Slot {
+            id: self.slot_id,
+            guest_address: self.address + DOORBELLS_SIZE as u64,
+            size: (Window::SIZE - DOORBELLS_SIZE) as u64,
+            host_address: host_address + DOORBELLS_SIZE as u64,
+            read_only: false,
+        }
     }
 }
 
-/// Whether this slot is the writable part of a window, and so no part of the VM's RAM.
+/// Whether this slot is a window, and so no part of the VM's RAM.
 pub fn is_window(slot: &Slot) -> bool {
     (slot.guest_address as usize % HUGE_PAGE_SIZE, slot.size as usize)
-        == (READ_ONLY_SIZE, Window::SIZE - READ_ONLY_SIZE)
+        == (DOORBELLS_SIZE, Window::SIZE - DOORBELLS_SIZE)
 }
 
 fn is_usable(vm: &Vm, pin: u32) -> bool {
@@ -109,8 +108,8 @@ mod tests {
         for (bits, ram) in [(36, 1 << 30), (39, 1 << 30), (46, 1 << 30), (46, 1 << 41)] {
             let placement = Placement::choose(&vm(bits, ram), 509).unwrap();
             assert!((ram..1 << bits).contains(&placement.address));
-            assert_eq!((placement.slot_ids, placement.pins), ([507, 506], 1 << 20));
-            assert_eq!(placement.slots(0).map(|slot| is_window(&slot)), [false, true]);
+            assert_eq!((placement.slot_id, placement.pins), (507, 1 << 20));
+            assert!(is_window(&placement.slot(0)));
         }
         assert!(Placement::choose(&vm(36, 1 << 36), 509).is_err());
     }

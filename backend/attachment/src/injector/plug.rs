@@ -6,8 +6,8 @@ use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
-use grapnel_abi::window::{CHANNEL_DOORBELL, FAREWELL_DOORBELL, PAGE_SIZE, Window};
-use grapnel_devices::{Event, SharedWindow, disk};
+use grapnel_abi::window::{CHANNEL_DOORBELL, DISK_DOORBELL, FAREWELL_DOORBELL, PAGE_SIZE, Window};
+use grapnel_devices::{Event, SharedWindow};
 use grapnel_hypervisor::{Hypervisor, Messenger, Vm, VmCalls};
 use grapnel_sideload::Launch;
 use grapnel_wire::{Decoder, encode};
@@ -71,9 +71,7 @@ impl Plug {
             plug.record(|ledger| ledger.eventfds.push(eventfd))?;
             Event::from(hypervisor.copy_eventfd(eventfd)?).clear();
         }
-        for slot in placement.slots(host_address) {
-            calls.add_slot(&slot)?;
-        }
+        calls.add_slot(&placement.slot(host_address))?;
         for (address, eventfd) in plug.doorbells() {
             calls.add_doorbell(address, eventfd)?;
         }
@@ -149,10 +147,8 @@ impl Plug {
     }
 
     fn doorbells(&self) -> Vec<(u64, RawFd)> {
-        let offsets = disk::doorbells()
-            .map(|offset| (offset, DISK))
-            .into_iter()
-            .chain([(CHANNEL_DOORBELL, CHANNEL), (FAREWELL_DOORBELL, FAREWELL)]);
+        let offsets =
+            [(DISK_DOORBELL, DISK), (CHANNEL_DOORBELL, CHANNEL), (FAREWELL_DOORBELL, FAREWELL)].into_iter();
         offsets
             .filter_map(|(offset, index)| {
                 Some((self.ledger.guest_address + offset as u64, self.eventfd(index).ok()?))

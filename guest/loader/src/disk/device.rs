@@ -4,16 +4,20 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use grapnel_abi::boot::Import;
 use grapnel_abi::window::{
-    DISK_DEVICE_ID, DISK_REGISTERS, DISK_REGISTERS_SIZE, INTERRUPT_STATUS_REGISTER, PAGE_SIZE,
+    DISK_DEVICE_ID, DISK_DOORBELL, DISK_REGISTERS, DISK_REGISTERS_SIZE, INTERRUPT_STATUS_REGISTER, PAGE_SIZE,
     STATUS_DRIVER_OK, STATUS_REGISTER,
 };
 
 use crate::host::{self, Host};
-use crate::kernel::{Result, TailCall, address_of, callback, exclusively, kernel, parameters, window};
+use crate::kernel::{
+    Callback, Result, TailCall, address_of, callback, exclusively, kernel, parameters, window,
+};
 use crate::watchdog::WATCHDOG;
 
 /// Where `struct platform_device` has always had its `struct device`.
 const DEVICE_OFFSET: usize = 16;
+/// The address in a page-table entry.
+const ADDRESS: u64 = 0x000f_ffff_ffff_f000;
 
 /// The `struct platform_device`, while there is one.
 static DEVICE: AtomicUsize = AtomicUsize::new(0);
@@ -69,6 +73,7 @@ impl Device {
             kernel!(PlatformDeviceAddResources, address, resources.as_ptr(), resources.len()).int()?;
             kernel!(PlatformDeviceAdd, address).int()?;
             device.added = true;
+            connect_doorbell();
             Ok(device)
         }
     }
@@ -105,45 +110,71 @@ pub fn driver_is_ready() -> bool {
     is_ready(window().register(STATUS_REGISTER)) && host::state() != Host::Vanished
 }
 
+/// Makes the driver's requests ring the doorbell, once it has finished its handshake.
+pub fn connect_doorbell() {
+    static CONNECTED: AtomicBool = AtomicBool::new(false);
+    callback!(
+        fn connect() -> TailCall {
+            if let Some([notify, _]) = register_entries() {
+                // SAFETY: it is the driver's own mapping, and keeps its attributes.
+                unsafe {
+                    notify.write_volatile(notify.read_volatile() & !ADDRESS | parameters().window_physical)
+                };
+            }
+            TailCall::returning(0)
+        }
+    );
+    if driver_is_ready() && !CONNECTED.swap(true, SeqCst) {
+        remap(connect, 0);
+        window().control.disk_settled.store(1, SeqCst);
+        host::ring(DISK_DOORBELL);
+    }
+}
+
 /// Points the driver's mapping of the registers at plain RAM. With noise in them it would ignore
 /// our interrupts, and warn when it is removed.
 pub fn replace_registers() {
     callback!(
         fn replace(frame: usize) -> TailCall {
             const PRESENT_WRITABLE_DIRTY_NO_EXECUTE: u64 = 1 << 63 | 0x63;
-            let device = DEVICE.load(SeqCst);
-            // SAFETY: the device is not freed, nor is a mapping that it still lists, while we run
-            // exclusively. That mapping is two pages, and only the driver uses it.
-            unsafe {
-                if device != 0
-                    && !USES_SPARE.load(SeqCst)
-                    && let Ok(mapping) = kernel!(
-                        DevresFind,
-                        device + DEVICE_OFFSET,
-                        address_of(Import::DevmIoremapRelease),
-                        0,
-                        0
-                    )
-                    .pointer()
-                {
-                    SPARE.register(STATUS_REGISTER).store(STATUS_DRIVER_OK, SeqCst);
-                    SPARE.register(INTERRUPT_STATUS_REGISTER).store(1, SeqCst);
-                    for page in 0..2 {
-                        let (address, mut level) = (*(mapping as *const usize) + page * PAGE_SIZE, 0u32);
-                        if let Ok(entry) = kernel!(LookupAddress, address, &raw mut level).pointer() {
-                            (entry as *mut u64).write_volatile(
-                                (frame * PAGE_SIZE) as u64 | PRESENT_WRITABLE_DIRTY_NO_EXECUTE,
-                            );
-                        }
-                    }
-                    USES_SPARE.store(true, SeqCst);
+            if let Some(entries) = register_entries() {
+                SPARE.register(STATUS_REGISTER).store(STATUS_DRIVER_OK, SeqCst);
+                SPARE.register(INTERRUPT_STATUS_REGISTER).store(1, SeqCst);
+                for entry in entries {
+                    // SAFETY: it is the driver's own mapping, and the page outlives it.
+                    unsafe {
+                        entry.write_volatile((frame * PAGE_SIZE) as u64 | PRESENT_WRITABLE_DIRTY_NO_EXECUTE)
+                    };
                 }
+                USES_SPARE.store(true, SeqCst);
             }
             TailCall::returning(0)
         }
     );
     // SAFETY: our variables are in vmalloc's memory.
-    exclusively(replace, unsafe { kernel!(VmallocToPfn, &raw const SPARE) }.value);
+    remap(replace, unsafe { kernel!(VmallocToPfn, &raw const SPARE) }.value);
+}
+
+fn remap(change: Callback, argument: usize) {
+    exclusively(change, argument);
     // SAFETY: we are a thread, with interrupts on.
     unsafe { kernel!(FlushTlbAll) };
+}
+
+/// The page-table entries of the driver's two pages of registers, until they lead to the spare one.
+/// Must run [`exclusively`].
+fn register_entries() -> Option<[*mut u64; 2]> {
+    let device = Some(DEVICE.load(SeqCst)).filter(|device| *device != 0 && !USES_SPARE.load(SeqCst))?;
+    // SAFETY: the device is not freed, nor is a mapping that it still lists, while we run exclusively.
+    unsafe {
+        let mapping =
+            kernel!(DevresFind, device + DEVICE_OFFSET, address_of(Import::DevmIoremapRelease), 0, 0)
+                .pointer()
+                .ok()?;
+        let (start, mut level) = (*(mapping as *const usize), 0u32);
+        let mut entry = |address: usize| {
+            Some(kernel!(LookupAddress, address, &raw mut level).pointer().ok()? as *mut u64)
+        };
+        Some([entry(start)?, entry(start + PAGE_SIZE)?])
+    }
 }

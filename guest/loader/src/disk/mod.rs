@@ -5,4 +5,4 @@ mod courier;
 mod device;
 
 pub use courier::{Courier, deliver_replies, fail_requests};
-pub use device::{Device, replace_registers};
+pub use device::{Device, connect_doorbell, replace_registers};
