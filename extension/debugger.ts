@@ -21,10 +21,9 @@ export function registerDebugger(context: Context): vscode.Disposable {
     vscode.debug.registerDebugAdapterDescriptorFactory(TYPE, {
       createDebugAdapterDescriptor: (session) => adapter(context, session),
     }),
-    vscode.debug.onDidStartDebugSession((session) => {
-      if (session.type === TYPE) context.debugSessions.add(session);
+    vscode.debug.registerDebugAdapterTrackerFactory(TYPE, {
+      createDebugAdapterTracker: (session) => track(context, session),
     }),
-    vscode.debug.onDidTerminateDebugSession((session) => context.debugSessions.delete(session)),
   );
 }
 
@@ -34,10 +33,36 @@ export async function startDebugging(vm?: string): Promise<void> {
 
 /** Disconnects every debugger from the VM. They were attached, so their processes run on. */
 export async function stopDebugging(context: Context, vm: Vm): Promise<void> {
-  const sessions = [...context.debugSessions].filter(
-    ({ configuration }) => configuration.vm === vm.id,
+  await Promise.all(
+    sessionsOn(context, vm).map(async (session) => vscode.debug.stopDebugging(session)),
   );
-  await Promise.all(sessions.map(async (session) => vscode.debug.stopDebugging(session)));
+}
+
+function sessionsOn(context: Context, vm: Vm): vscode.DebugSession[] {
+  return [...context.debugSessions].filter(({ configuration }) => configuration.vm === vm.id);
+}
+
+/** Knows a session from before gdb has attached, which takes a while, and shows that wait. */
+function track(context: Context, session: vscode.DebugSession): vscode.DebugAdapterTracker {
+  context.debugSessions.add(session);
+  let finish = (): void => undefined;
+  const attached = new Promise<void>((resolve) => (finish = resolve));
+  void withProgress(`Debugging ${session.name}`, (report, signal) => {
+    report("Starting gdb and reading symbols");
+    signal.addEventListener("abort", () => void vscode.debug.stopDebugging(session));
+    return attached;
+  });
+  const end = (): void => {
+    finish();
+    context.debugSessions.delete(session);
+  };
+  return {
+    onDidSendMessage: ({ command }: { command?: string }) => {
+      if (command === "attach") finish();
+    },
+    onWillStopSession: end,
+    onError: end,
+  };
 }
 
 /** What stands in for a launch.json. `prepare` names it after its VM. */
@@ -49,16 +74,22 @@ function configuration(vm?: string): vscode.DebugConfiguration {
 async function prepare(
   context: Context,
   given: vscode.DebugConfiguration,
-): Promise<vscode.DebugConfiguration> {
+): Promise<vscode.DebugConfiguration | undefined> {
   requireTrust();
   const target = parseTarget(given);
   const { vms } = await context.backend.api.listVms({});
   const vm = await chooseVm(vms, target.vm);
+  const pid = await attachAndChooseProcess(context, vm, target);
+  if (sessionsOn(context, vm).some(({ configuration }) => configuration.pid === pid)) {
+    void vscode.window.showInformationMessage(`You are already debugging ${plain(vm.name)}.`);
+    await vscode.commands.executeCommand("workbench.view.debug");
+    return undefined;
+  }
   return {
     ...given,
     name: given.name || plain(vm.name),
     vm: vm.id,
-    pid: await attachAndChooseProcess(context, vm, target),
+    pid,
     process: undefined,
     workspaceFolders: vscode.workspace.workspaceFolders?.map((folder) => folder.uri.fsPath) ?? [],
   };

@@ -161,7 +161,7 @@ test("over ssh, terminals are independent and follow their size", async (t) => {
   await ui.terminal(new RegExp(`unset ${rows} `)).waitFor();
 });
 
-test("a refusal stays readable, in a terminal and in a notification", async (t) => {
+test("a paused VM is waited for, and its name stays plain text", async (t) => {
   const ui = await openEditor(t, backend.address);
   const name = "$(bug)[x](command:x)";
   const vm = await startVm(t, { name, hypervisor: "qemu" });

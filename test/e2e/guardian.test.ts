@@ -111,7 +111,6 @@ it("guards a gdb that the user starts by hand", patient, async () => {
     "--",
     "gdb",
     "-q",
-    `/proc/${pid}/exe`,
     "-p",
     pid,
     "-ex",

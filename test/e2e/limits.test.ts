@@ -17,11 +17,11 @@ print("stalling", flush=True)
 os.write(group, os.read(group, 24)[16:20] + struct.pack("I", FAN_ALLOW))
 sys.stdin.read()`;
 
-const rig = new Rig({ args: ["--idle", "10s"] });
+const rig = new Rig({ args: ["--idle", "30s"] });
 
 it("reads guest data only in processes with no rights, under seccomp", patient, async (t) => {
   const vm = await rig.vm(t, { name: "confined", function: "c" });
-  await rig.running(vm);
+  await rig.ok("attach", vm.name);
   const status =
     "for p in $(pgrep -P $(pgrep -P $1)); do grep -E '^(Name|Uid|CapEff|NoNewPrivs|Seccomp):' /proc/$p/status | cut -f2 | xargs; done";
   const workers = await rig.host.sh(status, String(rig.backend.pid));

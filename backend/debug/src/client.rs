@@ -84,9 +84,18 @@ impl<W: AsyncWrite + Unpin> Client<W> {
     }
 
     /// Shows a line in the debug console.
-    pub async fn say(&mut self, line: &str) -> Result<()> {
+    pub async fn say(&mut self, text: &str) -> Result<()> {
+        self.output("console", text).await
+    }
+
+    /// Shows a line where the user will see it.
+    pub async fn alert(&mut self, text: &str) -> Result<()> {
+        self.output("important", text).await
+    }
+
+    async fn output(&mut self, category: &str, line: &str) -> Result<()> {
         let output = format!("{}\n", untrusted::message(line));
-        self.event("output", json!({ "category": "console", "output": output })).await
+        self.event("output", json!({ "category": category, "output": output })).await
     }
 
     async fn send(&mut self, mut message: Value) -> Result<()> {

@@ -70,7 +70,7 @@ pub async fn bridge(
         }
         Err(error) => {
             // The first error is the one to report, also if the client has gone since.
-            let _ = client.say(&format!("Debugging is over: {error:#}.")).await;
+            let _ = client.alert(&format!("Debugging is over: {error:#}.")).await;
             let _ = farewell(&mut client).await;
             Err(error)
         }

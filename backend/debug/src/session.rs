@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::AsyncWrite;
 
 use crate::client::{Client, Request};
@@ -73,7 +73,21 @@ impl<'a, W: AsyncWrite + Unpin> Session<'a, W> {
                 if let Ok(body) = &mut outcome {
                     untrusted::localise(body, &self.sources);
                 }
-                self.client.respond(&request, outcome).await
+                let was_typed = request.command == "evaluate" && request.arguments["context"] == "repl";
+                if was_typed
+                    && let Err(cause) = &mut outcome
+                    && cause.starts_with("No symbol")
+                {
+                    cause.push_str(" To step or set breakpoints, use the editor's controls.");
+                }
+                self.client.respond(&request, outcome).await?;
+                // It may have been an assignment.
+                if was_typed
+                    && request.arguments["expression"].as_str().is_some_and(|line| line.contains('='))
+                {
+                    self.client.event("invalidated", json!({ "areas": ["variables"] })).await?;
+                }
+                Ok(())
             }
         }
     }

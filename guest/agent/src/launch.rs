@@ -89,7 +89,11 @@ pub fn install_gdb_shim() -> Result<()> {
 pub fn guarded_gdb() -> Result<()> {
     guardian::stand_guard(None)?;
     step_down()?;
-    let error = std::process::Command::new("gdb").args(std::env::args_os().skip(1)).env("PATH", PATH).exec();
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    // Left to itself, gdb cannot find the program of a process in another PID namespace.
+    let pid = arguments.windows(2).find(|pair| ["-p", "-pid", "--pid"].iter().any(|flag| pair[0] == *flag));
+    let program = pid.map(|pair| format!("--se=/proc/{}/exe", pair[1].display()));
+    let error = std::process::Command::new("gdb").args(program).args(arguments).env("PATH", PATH).exec();
     Err(error).context("cannot run gdb")
 }
 

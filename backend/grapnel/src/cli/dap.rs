@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use grapnel_debug::{Guest, Process, bridge, last_words};
 use grapnel_wire::{MAX_CHUNK, printable};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf};
@@ -15,6 +15,7 @@ use crate::client::{Client, Execution, Host, describe};
 
 /// Tells the backend that we are still here.
 const HEARTBEAT: Duration = Duration::from_secs(10);
+const KILLED: u32 = 128 + 9;
 
 pub async fn run(host: Host, target: Target) -> Result<()> {
     bridge(tokio::io::stdin(), tokio::io::stdout(), RemoteGuest { host, target, client: OnceCell::new() })
@@ -98,6 +99,9 @@ async fn forward_answers(mut execution: Execution, answers: &mut WriteHalf<Duple
                 }
             }
             Output::Notice(notice) => eprintln!("grapnel: {notice}"),
+            Output::ExitStatus(KILLED) if complaint.is_none() => {
+                bail!("it was killed, most likely because the guest ran out of memory")
+            }
             Output::ExitStatus(_) => return complaint.map_or(Ok(()), |complaint| Err(anyhow!(complaint))),
         }
     }

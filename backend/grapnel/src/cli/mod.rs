@@ -41,6 +41,9 @@ pub enum Command {
     /// Open a shell with the tools; the guest's files are in /var/lib/vmsh
     Shell(Place),
     /// Run a command with the tools, and exit with its status
+    ///
+    /// The guest's files are in /var/lib/vmsh. The status is 125 if Grapnel itself fails.
+    #[command(override_usage = "grapnel exec [OPTIONS] <VM> -- <COMMAND>...")]
     Exec {
         #[command(flatten)]
         place: Place,
@@ -58,6 +61,8 @@ pub enum Command {
     },
     /// Speak the Debug Adapter Protocol on stdin and stdout
     Dap(Target),
+    /// Attach now, so that later commands start at once; they also attach by themselves
+    Attach(Target),
     /// End every command in the VM, and remove all that attaching added
     Detach {
         /// The VM's name, id or pid
@@ -121,6 +126,10 @@ impl Arguments {
             Command::Exec { place, command } => return exec::run(&host, place, command).await,
             Command::Ps { target, json } => reports::processes(&host, target, json).await?,
             Command::Dap(target) => dap::run(host, target).await?,
+            Command::Attach(target) => {
+                target.attach(&mut host.client().await?, String::new()).await?;
+                eprintln!("{0} is attached; try `grapnel shell {0}`", target.vm);
+            }
             Command::Detach { vm } => {
                 let response = host.client().await?.detach(api::DetachRequest { vm: vm.clone() }).await?;
                 eprintln!(

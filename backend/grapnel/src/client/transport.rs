@@ -3,11 +3,12 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy, stdin, stdout};
 use tokio::net::UnixStream;
@@ -45,6 +46,8 @@ async fn connect_socket(path: &Path) -> Result<UnixStream> {
     let is_default = path == Path::new(crate::DEFAULT_SOCKET);
     match UnixStream::connect(path).await {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            let is_other = path.metadata().is_ok_and(|found| !found.file_type().is_socket());
+            ensure!(!is_other, "{} is not a socket; give --host the backend's", path.display());
             if is_default && rustix::process::geteuid().is_root() {
                 return start_backend(path).await;
             }
