@@ -6,6 +6,7 @@ mod kvm;
 mod lifeline;
 mod memory;
 mod process;
+mod seccomp;
 mod thread;
 mod vm;
 

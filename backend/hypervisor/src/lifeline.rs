@@ -99,50 +99,9 @@ fn context(own: &user_regs_struct, vector_address: u64, signal_mask: u64) -> Vec
     const FLAGS: u64 = 3;
     /// An invalid mode, so that the thread keeps the signal stack that it has.
     const SIGNAL_STACK: [u64; 3] = [0, 0xff, 0];
-    let user_regs_struct {
-        r8,
-        r9,
-        r10,
-        r11,
-        r12,
-        r13,
-        r14,
-        r15,
-        rdi,
-        rsi,
-        rbp,
-        rbx,
-        rdx,
-        rax,
-        rcx,
-        rsp,
-        rip,
-        eflags,
-        cs,
-        ss,
-        ..
-    } = *own;
-    let general = [
-        r8,
-        r9,
-        r10,
-        r11,
-        r12,
-        r13,
-        r14,
-        r15,
-        rdi,
-        rsi,
-        rbp,
-        rbx,
-        rdx,
-        rax,
-        rcx,
-        rsp,
-        rip,
-        eflags,
-        cs | ss << 48,
-    ];
+    let numbered = [own.r8, own.r9, own.r10, own.r11, own.r12, own.r13, own.r14, own.r15];
+    let named = [own.rdi, own.rsi, own.rbp, own.rbx, own.rdx, own.rax, own.rcx, own.rsp, own.rip];
+    let general = [&numbered[..], &named, &[own.eflags, own.cs | own.ss << 48]].concat();
     let words =
         [&[FLAGS, 0][..], &SIGNAL_STACK, &general, &[0; 4], &[vector_address], &[0; 8], &[signal_mask]]
             .concat();

@@ -136,7 +136,7 @@ impl Hypervisor {
     }
 
     /// Borrows the thread that the guest will miss least: one asleep, and neither a vCPU's nor the
-    /// main one, which often runs the devices.
+    /// main one, which often runs the devices. But above all, one that would survive our death.
     pub fn borrow_idle_thread(&self, vm: &Vm) -> Result<VmCalls> {
         let cost = |task: &Task| {
             let stat =
@@ -144,14 +144,15 @@ impl Hypervisor {
             let is_vcpu = vm.vcpus.iter().any(|vcpu| vcpu.thread == task.tid as u32);
             Some((is_vcpu, stat.state != 'S', task.tid == task.pid, task.tid))
         };
-        let (.., thread) = self
-            .process
-            .tasks()?
-            .flatten()
-            .filter_map(|task| cost(&task))
-            .min()
+        let mut threads: Vec<_> = self.process.tasks()?.flatten().filter_map(|task| cost(&task)).collect();
+        threads.sort_unstable();
+        let mut threads = threads.into_iter().map(|(.., thread)| thread as u32);
+        let cheapest = threads.clone().next();
+        let thread = threads
+            .find(|thread| Thread::can_restore_itself(*thread))
+            .or(cheapest)
             .context("the VM has exited")?;
-        Ok(VmCalls::new(self.borrow(thread as u32)?, vm.fd))
+        Ok(VmCalls::new(self.borrow(thread)?, vm.fd))
     }
 
     /// Stops this vCPU until the result is dropped.

@@ -104,15 +104,9 @@ impl Watch<'_> {
             window.control.host_pulse.fetch_add(1, SeqCst);
             let pulse = window.control.guest_pulse.load(SeqCst);
             let is_launching = || window.control.stage.load(SeqCst) == stage::NOT_STARTED;
-            match services.wait(
-                &self.events.interrupt,
-                &fds,
-                if is_launching() && last_heard.elapsed() < CHECK_INTERVAL {
-                    LAUNCH_INTERVAL
-                } else {
-                    CHECK_INTERVAL
-                },
-            )? {
+            let is_urgent = is_launching() && last_heard.elapsed() < CHECK_INTERVAL;
+            let interval = if is_urgent { LAUNCH_INTERVAL } else { CHECK_INTERVAL };
+            match services.wait(&self.events.interrupt, &fds, interval)? {
                 Some(0) => bail!("the VM has exited"),
                 Some(1) => return Ok(false),
                 Some(2) => return Err(why_the_guest_left(window)),

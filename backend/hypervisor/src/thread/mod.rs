@@ -19,6 +19,7 @@ use nix::unistd::Pid;
 
 use crate::lifeline::{ERESTARTNOHAND, Lifeline};
 use crate::memory::{read_process, write_process};
+use crate::seccomp;
 
 const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 const CATCH_LIMIT: Duration = Duration::from_secs(5);
@@ -62,6 +63,16 @@ impl Thread {
             ensure!(Instant::now() < deadline, "thread {id} of the hypervisor makes no system calls");
             std::thread::sleep(Duration::from_micros(200));
         }
+    }
+
+    /// Whether the thread's seccomp filter would let it use its lifeline. Changes nothing.
+    pub fn can_restore_itself(id: u32) -> bool {
+        let id = Pid::from_raw(id as i32);
+        let Ok(stop) = stop(id) else { return false };
+        let allowed = seccomp::allows(id, libc::SYS_rt_sigreturn);
+        let _ = restart_epoll(id);
+        release(id, if let Stop::Signal(signal) = stop { signal } else { 0 });
+        allowed
     }
 
     /// The outer error is ours, and the inner one the system call's.
@@ -167,12 +178,16 @@ impl Drop for Thread {
     }
 }
 
-/// Stops the thread. Gives its registers if it is in a system call, and else lets it go again.
-fn catch(id: Pid) -> Result<Option<user_regs_struct>> {
+fn stop(id: Pid) -> Result<Stop> {
     ptrace::seize(id, Options::PTRACE_O_TRACESYSGOOD)
         .with_context(|| format!("cannot trace thread {id} of the hypervisor; run `grapnel doctor`"))?;
     ptrace::interrupt(id)?;
-    let (signal, caught) = match wait(id)? {
+    wait(id)
+}
+
+/// Stops the thread. Gives its registers if it is in a system call, and else lets it go again.
+fn catch(id: Pid) -> Result<Option<user_regs_struct>> {
+    let (signal, caught) = match stop(id)? {
         Stop::Signal(signal) => (signal, Ok(None)),
         _ => (0, prepare(id)),
     };
@@ -183,7 +198,7 @@ fn catch(id: Pid) -> Result<Option<user_regs_struct>> {
 }
 
 fn prepare(id: Pid) -> Result<Option<user_regs_struct>> {
-    let mut registers = ptrace::getregs(id)?;
+    let registers = restart_epoll(id)?;
     if (registers.orig_rax as i64) < 0 {
         return Ok(None);
     }
@@ -192,14 +207,19 @@ fn prepare(id: Pid) -> Result<Option<user_regs_struct>> {
     if instruction != SYSCALL_INSTRUCTION {
         return Ok(None);
     }
-    // These calls fail where others restart, and the hypervisor should not notice us.
+    set_options(id, Options::PTRACE_O_TRACECLONE).map(|()| Some(registers))
+}
+
+/// These calls fail where others restart, and the hypervisor should not notice us. Gives the registers.
+fn restart_epoll(id: Pid) -> Result<user_regs_struct> {
+    let mut registers = ptrace::getregs(id)?;
     let is_epoll = [libc::SYS_epoll_wait, libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2]
         .contains(&(registers.orig_rax as i64));
     if is_epoll && registers.rax as i64 == -i64::from(libc::EINTR) {
         registers.rax = -ERESTARTNOHAND as u64;
         ptrace::setregs(id, registers)?;
     }
-    set_options(id, Options::PTRACE_O_TRACECLONE).map(|()| Some(registers))
+    Ok(registers)
 }
 
 fn set_options(id: Pid, more: Options) -> Result<()> {

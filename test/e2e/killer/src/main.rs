@@ -120,11 +120,16 @@ fn grapnel(arguments: &[&str]) -> Command {
 }
 
 fn start_backend() -> Child {
-    let log = fs::File::options().create(true).append(true).open("/run/lab/logs/killed-backend.log").unwrap();
-    let backend = grapnel(&["serve"]).stderr(log).process_group(0).spawn().unwrap();
-    while std::os::unix::net::UnixStream::connect(SOCKET).is_err() {
-        sleep(Duration::from_millis(20));
-    }
+    // A child that the last one had just forked may hold its lock for a moment.
+    drop(fs::File::open(format!("{SOCKET}.lock")).map(|lock| lock.lock()));
+    let mut backend =
+        grapnel(&["serve"]).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
+    let (mut said, mut first) = (BufReader::new(backend.stderr.take().unwrap()), String::new());
+    said.read_line(&mut first).unwrap();
+    assert!(first.contains("listening"), "{first}");
+    let mut log =
+        fs::File::options().create(true).append(true).open("/run/lab/logs/killed-backend.log").unwrap();
+    std::thread::spawn(move || std::io::copy(&mut said, &mut log));
     assert!(grapnel(&["list"]).stdout(Stdio::null()).status().unwrap().success());
     backend
 }
