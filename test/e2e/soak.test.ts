@@ -22,9 +22,11 @@ for (const hypervisor of ["qemu", "firecracker"] as const) {
   it(`is unharmed by ${kills} kills at random moments: ${hypervisor}`, options, async (t) => {
     const killer = await installProgram(rig.host, join(__dirname, "killer"));
     const vm = await rig.vm(t, { name: hypervisor, hypervisor, function: "c" });
+    // Under Firecracker's filter, killing the injector has a fatal instant: see docs/security.md.
+    const injector = hypervisor === "qemu" ? "1" : (process.env.GRAPNEL_KILL_INJECTOR ?? "0");
     const tally = new Map<string, number>();
     const answered = await underLoad(vm, async () => {
-      const child = rig.host.spawn([killer, String(vm.pid), String(kills), SEED]);
+      const child = rig.host.spawn([killer, String(vm.pid), String(kills), SEED, injector]);
       child.stdout.pipe(createWriteStream(join(rig.host.logs, `kills-${hypervisor}.log`)));
       const complaint = text(child.stderr);
       for await (const kill of createInterface(child.stdout))

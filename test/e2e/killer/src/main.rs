@@ -1,4 +1,4 @@
-//! usage: killer HYPERVISOR_PID KILLS SEED
+//! usage: killer HYPERVISOR_PID KILLS SEED KILL_INJECTOR(0|1)
 //!
 //! Each round attaches, reads the tools and detaches, and SIGKILL strikes somewhere in it. The next
 //! attach must then work, and its detach leave nothing behind. Prints a line for each kill.
@@ -39,9 +39,12 @@ fn main() {
     let mut backend = start_backend();
     recover(&vm, &untouched);
 
+    let is_injector = |victim: &Victim| matches!(victim, Victim::Injector | Victim::BackendAndInjector);
+    let turns: Vec<Victim> =
+        TURNS.into_iter().filter(|victim| numbers[3] == 1 || !is_injector(victim)).collect();
     let mut done = 0;
     while done < kills {
-        let victim = TURNS[done % TURNS.len()];
+        let victim = turns[done % turns.len()];
         let Some(moment) = round(&vm, &backend, victim) else { continue };
         done += 1;
         println!("{victim:?} {moment}");
