@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { text } from "node:stream/consumers";
 import { it } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { exitStatus, expectText, markedLine, missing, type Vm } from "../lab";
 import { assertHealthy, patient, Rig } from "./rig";
@@ -140,4 +141,45 @@ it("migrates while the tools disk is busy", patient, async (t) => {
   await startBusyCommand(vm);
   await vm.migrate();
   await assertRestored(vm);
+});
+
+/** Starts `command`, and `fault` at this fraction of the time that the command takes. */
+async function during<T>(
+  command: () => Promise<T>,
+  usualMs: number,
+  fraction: number,
+  fault: () => Promise<unknown>,
+): Promise<T> {
+  return (await Promise.all([command(), sleep(usualMs * fraction).then(fault)]))[0];
+}
+
+it("takes a pause at any stage of attach and detach, and an exit", patient, async (t) => {
+  const vm = await rig.vm(t, { name: "fitful", function: "c" });
+  const untouched = await rig.footprint(vm);
+  const steps = [() => rig.ok("attach", vm.name, "--wait"), () => rig.ok("detach", vm.name)];
+  const usual: number[] = [];
+  for (const step of steps) {
+    const start = performance.now();
+    await step();
+    usual.push(performance.now() - start);
+  }
+  const nap = () =>
+    vm
+      .pause()
+      .then(() => sleep(500))
+      .finally(() => vm.resume());
+  for (const fraction of [0.1, 0.25, 0.4, 0.55, 0.7, 0.85]) {
+    for (const [index, step] of steps.entries())
+      await during(step, usual[index] ?? 0, fraction, nap);
+    assert.equal(await rig.footprint(vm), untouched);
+  }
+  await assertHealthy(vm);
+
+  const { stderr } = await during(
+    () => rig.backend.cli(["exec", vm.name, "--", "sleep", "999"]),
+    usual[0] ?? 0,
+    0.3,
+    () => vm.stop(),
+  );
+  assert.match(stderr.toString(), /the VM has exited|there is no VM/);
 });
