@@ -283,9 +283,8 @@ describe("a debug session", () => {
   it("says so when gdb is killed, and the function runs on", patient, async (t) => {
     const dap = await attach(t, vm);
     const { answer } = await holdRequest(vm, dap);
-    const script = "kill -KILL $(awk '/^TracerPid/ { print $2 }' /proc/$(pidof $0)/status)";
-    await inGuest(vm, "sh", "-c", script, vm.sample.name);
-    await dap.output(/the debugger ended unexpectedly/);
+    await inGuest(vm, "sh", "-c", "kill -KILL $(pidof gdb)");
+    await dap.output(/the debugger has ended: it was killed/);
     await dap.event("terminated");
     await assertAnswers(vm, answer);
     await assertAnswers(vm);

@@ -60,8 +60,9 @@ it(
       await rig.ok("detach", vm.name);
       return output;
     };
-    const backendFds = () =>
-      rig.host.sh("ls /proc/$1/fd | wc -l; pgrep -P $1 || true", String(rig.backend.pid));
+    // Clients' sockets are left out, since the last one may still be closing.
+    const held = "ls -l /proc/$1/fd | grep -vc socket:; pgrep -P $1 || true";
+    const backendFds = () => rig.host.sh(held, String(rig.backend.pid));
     const untouched = await rig.footprint(vm);
 
     const answered = await underLoad(vm, async () => {

@@ -49,6 +49,8 @@ export async function startHost(options: HostOptions = {}): Promise<Host> {
   console.error(`lab: starting the ${emulated ? "emulated" : "native"} KVM host; logs in ${logs}`);
   const master = spawn("ssh", [
     ...["-F", join(state, "ssh_config"), "-M", "-S", join(state, "control")],
+    // The emulator's pipe has been seen to stall until more is sent on it.
+    ...["-o", "ServerAliveInterval=2", "-o", "ServerAliveCountMax=1000"],
     ...["-o", `ProxyCommand=${state}/machine`, "lab"],
     // Our end of stdin closes however this process ends.
     "echo up; cat; kill $PPID",

@@ -21,7 +21,8 @@ pub async fn run(host: &Host, place: Place, command: Vec<OsString>) -> Result<u8
     let mut client = place.target.client(host, place.image.as_deref()).await?;
     let on_terminal = command.is_empty() && stdin().is_terminal();
     let mut resizes = signal(SignalKind::window_change())?;
-    let mut termination = signal(SignalKind::terminate())?;
+    // Only where there is a terminal to restore, since a blocked write would keep us from noticing.
+    let mut termination = on_terminal.then(|| signal(SignalKind::terminate())).transpose()?;
     let start = api::ExecStart {
         vm: place.target.vm,
         command: command.into_iter().map(OsString::into_vec).collect(),
@@ -53,7 +54,7 @@ pub async fn run(host: &Host, place: Place, command: Vec<OsString>) -> Result<u8
                 Output::ExitStatus(status) => return Ok(status as u8),
             },
             // Returning restores the terminal.
-            _ = termination.recv() => return Ok(128 + 15),
+            Some(()) = async { termination.as_mut()?.recv().await } => return Ok(128 + 15),
         }
     }
 }
