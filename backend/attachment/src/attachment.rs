@@ -14,7 +14,8 @@ use tokio::sync::watch;
 
 use crate::Channel;
 use crate::injector::{CHANNEL_FD, IMAGE_FD, Job, Report, Task};
-use crate::spawn::{Injector, Messages, reclaim, socket_pair};
+use crate::lock::VmLock;
+use crate::spawn::{Injector, Messages, claim, reclaim, socket_pair};
 
 const READY_LIMIT: Duration = Duration::from_secs(60);
 
@@ -56,10 +57,11 @@ impl Attachment {
         let (this, id) = (attachment.clone(), id.to_owned());
         tokio::spawn(async move {
             let outcome = async {
+                let claim = claim(pid).await?;
                 let injector =
                     Injector::spawn(&inventory, Job { pid, id: id.clone(), task: Task::Attach }, fds).await?;
                 if let Some(outcome) =
-                    this.supervise(injector, Messages::new(from_guest), image, idle_limit).await
+                    this.supervise(injector, claim, Messages::new(from_guest), image, idle_limit).await
                 {
                     return outcome;
                 }
@@ -128,6 +130,7 @@ impl Attachment {
     async fn supervise(
         &self,
         mut injector: Injector,
+        claim: VmLock,
         from_guest: Messages,
         image: File,
         idle_limit: Duration,
@@ -139,6 +142,7 @@ impl Attachment {
                 Err(error) = self.listen(from_guest, Arc::new(image)) => self.leave(&format!("{error:#}")),
                 reason = self.time_out(idle_limit) => self.leave(&reason),
             }
+            drop(claim);
             let _ = injector.requests.shutdown().await;
             std::future::pending().await
         };

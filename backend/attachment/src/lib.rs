@@ -6,6 +6,7 @@
 mod attachment;
 mod channel;
 pub mod injector;
+mod lock;
 mod spawn;
 
 pub use attachment::Attachment;

@@ -3,8 +3,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream as StdUnixStream;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use command_fds::{CommandFdExt, FdMapping};
 use grapnel_hypervisor::Inventory;
 use grapnel_wire::{Decoder, encode};
@@ -15,6 +16,10 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{Child, Command};
 
 use crate::injector::{self, INVENTORY_FD, Job, Report, SERVER_FD, Task};
+use crate::lock::{Role, VmLock};
+
+/// A child that a dead backend had just forked holds its locks until it has run a little.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Says why we could not attach to this VM, without changing it.
 pub async fn check(inventory: &Inventory, pid: u32, id: &str) -> Result<()> {
@@ -24,6 +29,19 @@ pub async fn check(inventory: &Inventory, pid: u32, id: &str) -> Result<()> {
 /// Undoes what a backend that died has left in this VM, and says whether there was anything.
 pub async fn reclaim(inventory: &Inventory, pid: u32, id: &str) -> Result<bool> {
     Injector::run(inventory, Job { pid, id: id.to_owned(), task: Task::Reclaim }).await
+}
+
+/// Keeps other backends from the VM until it is dropped, or this one dies.
+pub async fn claim(pid: u32) -> Result<VmLock> {
+    let (lock, deadline) = (VmLock::open(pid, Role::Backend)?, Instant::now() + CLAIM_PATIENCE);
+    while !lock.take() {
+        ensure!(
+            Instant::now() < deadline,
+            "another backend is attached to the VM; use that one, or detach there"
+        );
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(lock)
 }
 
 pub struct Injector {
@@ -52,6 +70,7 @@ impl Injector {
     }
 
     async fn run(inventory: &Inventory, job: Job) -> Result<bool> {
+        drop(claim(job.pid).await?);
         let mut injector = Self::spawn(inventory, job, Vec::new()).await?;
         let report = injector.reports.next().await?;
         injector.process.wait().await?;

@@ -2,12 +2,9 @@
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nix::fcntl::{FcntlArg, fcntl};
 use procfs::process::{FDTarget, MMapPath, Process, Task};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -15,7 +12,6 @@ use crate::lifeline::find_sigreturn;
 use crate::thread::Thread;
 use crate::{Vcpu, VcpuCalls, Vm, VmCalls};
 
-const LOCKS: &str = "/run/grapnel.lock";
 /// `PF_IO_WORKER | PF_USER_WORKER`: listed as threads, but never in user space.
 const KERNEL_WORKER: u32 = 0x10 | 0x4000;
 
@@ -42,34 +38,6 @@ impl Hypervisor {
     /// Tells this process from any other that has or had its pid.
     pub fn id(&self) -> Result<String> {
         Ok(format!("{}-{:x}", self.pid(), self.process.stat().context("the VM has exited")?.starttime))
-    }
-
-    /// Keeps every other injector out, of any backend, while a copy of the file is open.
-    pub fn lock(&self, patience: Duration) -> Result<File> {
-        // One byte for each pid, in a file that only root can open.
-        let locks = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(LOCKS)
-            .with_context(|| format!("cannot open {LOCKS}"))?;
-        let byte = libc::flock {
-            l_type: libc::F_WRLCK as i16,
-            l_whence: 0,
-            l_start: self.pid().into(),
-            l_len: 1,
-            l_pid: 0,
-        };
-        let deadline = Instant::now() + patience;
-        while fcntl(&locks, FcntlArg::F_OFD_SETLK(&byte)).is_err() {
-            ensure!(
-                Instant::now() < deadline,
-                "another backend is attached to the VM, or is waiting for it to run so as to detach"
-            );
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Ok(locks)
     }
 
     pub fn ensure_untraced(&self) -> Result<()> {

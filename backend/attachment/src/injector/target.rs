@@ -1,6 +1,5 @@
 //! The VM that an injector works on, and the checks that come before any change.
 
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -13,26 +12,36 @@ use grapnel_sideload::{Launch, Patch, Survey, Unsupported};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::sandbox::{Reach, Sandboxed};
+use crate::lock::{Role, VmLock};
 
 pub const PAUSED: &str = "the VM is paused; resume it, or give --wait to attach when it next runs";
 /// A VM restored from a snapshot holds the loader of that time until it has noticed, and left.
 const HOOK_PATIENCE: Duration = Duration::from_secs(20);
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+/// The injector of a backend that has died may still be detaching.
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 const READING_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Target {
     pub hypervisor: Hypervisor,
     inventory: Inventory,
-    _lock: File,
+    lock: VmLock,
 }
 
 impl Target {
     pub fn open(pid: u32, id: &str, inventory: Inventory) -> Result<Self> {
         check_tracing()?;
         let hypervisor = Hypervisor::open(pid)?;
-        let lock = hypervisor.lock(LOCK_PATIENCE)?;
-        ensure!(hypervisor.id()? == id, "the VM has exited");
-        Ok(Self { hypervisor, inventory, _lock: lock })
+        let target = Self { hypervisor, inventory, lock: VmLock::open(pid, Role::Injector)? };
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        while !target.lock.take() {
+            ensure!(
+                Instant::now() < deadline && !target.is_paused(&target.vm()?)?,
+                "an earlier detach is waiting for the guest, which is paused or hung; try again when it runs"
+            );
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        ensure!(target.hypervisor.id()? == id, "the VM has exited");
+        Ok(target)
     }
 
     /// The VM as it is now.
