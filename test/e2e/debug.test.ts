@@ -284,7 +284,7 @@ describe("a debug session", () => {
     const dap = await attach(t, vm);
     const { answer } = await holdRequest(vm, dap);
     await inGuest(vm, "sh", "-c", "kill -KILL $(pidof gdb)");
-    await dap.output(/the debugger has ended: it was killed/);
+    await dap.output(/Debugging is over: .* was killed/);
     await dap.event("terminated");
     await assertAnswers(vm, answer);
     await assertAnswers(vm);

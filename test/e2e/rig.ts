@@ -72,10 +72,10 @@ export class Rig {
   }
 
   /** A debug session on the function, which ends with the test. */
-  async debug(t: TestContext, vm: Vm): Promise<DapClient> {
+  async debug(t: TestContext, vm: Vm, args: object = {}): Promise<DapClient> {
     const dap = new DapClient(this.spawn("dap", String(vm.pid)));
     t.after(() => dap.close());
-    await dap.attach({ workspaceFolders: [functions] });
+    await dap.attach({ workspaceFolders: [functions], ...args });
     return dap;
   }
 

@@ -8,7 +8,7 @@ import { install, makeDirectories, packDisk, packInitramfs } from "./images";
 import { copyModules, type Kernel } from "./kernel";
 import { opensshTree, serverConfig, sshKeys } from "./openssh";
 import { output } from "./process";
-import { programOf, type Sample } from "./samples";
+import type { Sample } from "./samples";
 
 const recipe = sources(__filename, join(__dirname, "images.ts"));
 
@@ -43,18 +43,25 @@ export async function guestInitramfs(
 /** `files` is a directory in the cache, whose contents are added to the root. */
 export async function guestDisk(sample: Sample, ssh: boolean, files?: string): Promise<string> {
   const init = await buildInit();
-  const program = await programOf(sample);
+  const tree = await sample.root();
+  const command = sample.command ?? [`/var/task/${sample.name}`];
+  const env = { AWS_LAMBDA_FUNCTION_NAME: sample.name, _HANDLER: sample.name, ...sample.env };
   const key = ssh && sources(join(await sshKeys(), "client.pub"));
   const directory = await cached(
     `disk-${sample.name}`,
-    [recipe, init, program, key, files],
+    [recipe, init, tree, command, env, key, files],
     async (into) => {
       const root = join(into, "root");
       const container = join(root, "function");
       await makeDirectories(root, ["dev", "proc", "sys", "tmp"]);
+      await output(["cp", "-R", tree, container]);
       await makeDirectories(container, ["dev", "proc", "tmp"]);
       await cp(init, join(root, "init"));
-      await install(program, container, `/var/task/${sample.name}`);
+      const variables = Object.entries(env).map((pair) => pair.join("="));
+      await writeFile(
+        join(container, "launch"),
+        `${variables.join("\n")}\n\n${command.join("\n")}`,
+      );
       if (files) await output(["cp", "-R", `${files}/.`, root]);
       await output(["chmod", "-R", "go=u-w", root]);
       if (ssh) await addSshd(root);

@@ -42,10 +42,11 @@ export async function packInitramfs(root: string, file: string): Promise<void> {
 
 /** Packs a directory as an ext4 disk that old kernels can mount, and removes it. */
 export async function packDisk(root: string, file: string): Promise<void> {
-  const mib = parseInt(await output(["du", "-sm", root])) + 4;
+  const mib = Math.ceil(parseInt(await output(["du", "-sm", root])) * 1.05) + 4;
+  const inodes = parseInt(await output(["du", "-s", "--inodes", root])) + 512;
   await output([
     ...(["fakeroot", which("mke2fs") ?? "mke2fs"] as const),
-    ...["-q", "-t", "ext4", "-b", "4096", "-N", "512", "-E", "root_owner=0:0"],
+    ...["-q", "-t", "ext4", "-b", "4096", "-m", "0", "-N", String(inodes), "-E", "root_owner=0:0"],
     ...["-O", "none,ext_attr,dir_index,filetype,extent,sparse_super,large_file"],
     ...["-d", root, file, `${mib}M`],
   ]);

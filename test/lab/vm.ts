@@ -17,7 +17,8 @@ export interface VmOptions {
   /** By default `lambda`, or `debian` where the devices are on PCI. */
   kernel?: keyof typeof KERNELS | KernelSpec;
   /** By default `rust`. */
-  function?: keyof typeof SAMPLES;
+  function?: keyof typeof SAMPLES | Sample;
+  /** By default the sample's. */
   memoryMib?: number;
   vcpus?: number;
   /** Adds sshd and a shell to the guest, as the benchmark's baseline. */
@@ -59,6 +60,10 @@ const AWAIT_LISTENER =
 
 const READY = "init: the function is ready";
 
+function sampleOf({ function: sample = "rust" }: VmOptions): Sample {
+  return typeof sample === "string" ? SAMPLES[sample] : sample;
+}
+
 /** A lambda VM on the lab's host. */
 export class Vm {
   readonly name: string;
@@ -85,7 +90,7 @@ export class Vm {
     private readonly logs: string,
   ) {
     this.name = options.name;
-    this.sample = SAMPLES[options.function ?? "rust"];
+    this.sample = sampleOf(options);
     this.hypervisor = HYPERVISORS[options.hypervisor ?? "qemu"];
     this.address = `192.168.${number}.2`;
     this.consoleLog = `${logs}/console.log`;
@@ -94,11 +99,7 @@ export class Vm {
 
   /** Resolves when the function waits for its first request. */
   static async start(host: Host, options: VmOptions): Promise<Vm> {
-    const disk = await guestDisk(
-      SAMPLES[options.function ?? "rust"],
-      options.ssh ?? false,
-      options.files,
-    );
+    const disk = await guestDisk(sampleOf(options), options.ssh ?? false, options.files);
     const allocation = await host.sh(ALLOCATE, disk, options.name.replace(/[^\w-]/g, "_"));
     const [number, logs = ""] = allocation.trim().split(" ");
     const vm = new Vm(host, options, Number(number), logs);
@@ -231,7 +232,7 @@ export class Vm {
     const {
       kernel: spec = pci ? "debian" : "lambda",
       vcpus = 1,
-      memoryMib = 128,
+      memoryMib = this.sample.memoryMib ?? 128,
       virtioMmio = true,
     } = options;
     const transports = [...(pci ? ["virtio_pci"] : []), ...(virtioMmio ? ["virtio_mmio"] : [])];

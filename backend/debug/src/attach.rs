@@ -1,4 +1,4 @@
-//! Carries out the `attach` request.
+//! Works out from the `attach` request which process to debug, and how.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,64 +8,50 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
-use crate::debugger::Debugger;
+use crate::debuggee::Debuggee;
+use crate::runtimes::{self, Runtime};
 use crate::sources::Sources;
-use crate::{Guest, gdb, target};
-
-/// Reading a large program's symbols takes minutes in an emulated guest.
-const ATTACH_LIMIT: Duration = Duration::from_secs(300);
+use crate::{Guest, target};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Arguments {
     pid: Value,
     process: Option<String>,
+    runtime: Option<String>,
+    symbols: Option<PathBuf>,
     source_map: Option<BTreeMap<String, PathBuf>>,
     workspace_folders: Option<Vec<PathBuf>>,
 }
 
-pub struct Attached {
-    /// Says which process it is.
-    pub greeting: String,
-    pub sources: Sources,
-    pub early_events: Vec<(String, Value)>,
+pub struct Plan<'a> {
+    pub debuggee: Debuggee<'a>,
+    pub runtime: &'static Runtime,
+    pub stop_limit: Option<Duration>,
 }
 
-/// Puts the debugger in `slot` as soon as it runs, so that the caller can end it even if this
-/// fails or is cancelled. `client` holds the arguments of `initialize`.
-pub async fn attach(
-    guest: &impl Guest,
-    client: &Value,
-    arguments: &Value,
-    slot: &mut Option<Debugger>,
-) -> Result<Attached> {
+/// Leaves the process untouched. `client` holds the arguments of `initialize`.
+pub async fn plan<'a>(guest: &'a dyn Guest, client: &Value, arguments: &Value) -> Result<Plan<'a>> {
     let arguments = Option::<Arguments>::deserialize(arguments)
-        .context("\"process\" takes a name, \"sourceMap\" an object of paths, and \"workspaceFolders\" a list of paths")?
+        .context("\"process\" and \"runtime\" take a name, \"symbols\" a path, \"sourceMap\" an object of paths, and \"workspaceFolders\" a list of paths")?
         .unwrap_or_default();
     let pid = parse_pid(&arguments.pid)?;
-    let processes = guest.processes().await?;
-    let process = target::choose(&processes, pid, arguments.process.as_deref())?;
-
+    let chosen = arguments.runtime.as_deref().map(runtimes::named).transpose()?;
     let folders = arguments.workspace_folders.unwrap_or_else(|| vec![".".into()]);
     let source_map = arguments.source_map.unwrap_or_default();
-    let program = process.name.clone();
-    let sources = spawn_blocking(move || Sources::new(&folders, source_map, program));
+    let sources = spawn_blocking(move || Sources::new(&folders, source_map));
 
-    let stream = guest.start_debugger(&gdb::COMMAND, process.pid).await?;
-    let debugger = slot.insert(Debugger::new(stream));
-    let described = format!("{} (pid {})", process.name, process.pid);
-    let early_events = timeout(ATTACH_LIMIT, gdb::attach(debugger, client, process.pid))
-        .await
-        .context("the debugger did not answer in time")
-        .flatten()
-        .with_context(|| format!("cannot debug {described}"))?;
-    Ok(Attached {
-        greeting: format!("Attached to {described}. It runs on until it hits a breakpoint."),
-        sources: sources.await?,
-        early_events,
-    })
+    let overview = guest.overview().await?;
+    let process = target::choose(&overview.processes, pid, arguments.process.as_deref())?;
+    let mut debuggee = Debuggee::new(guest, process.clone(), sources.await?, client.clone());
+    debuggee.symbols = arguments.symbols;
+    let failed = || format!("cannot debug {} (pid {})", process.name, process.pid);
+    debuggee.examine().await.with_context(failed)?;
+    debuggee.sources.get_mut().program =
+        debuggee.facts.variable("AWS_LAMBDA_FUNCTION_NAME").unwrap_or(&process.name).to_owned();
+    let runtime = runtimes::choose(&debuggee.facts, chosen).with_context(failed)?;
+    Ok(Plan { debuggee, runtime, stop_limit: overview.stop_limit })
 }
 
 /// An editor's variables and pickers can only produce strings.

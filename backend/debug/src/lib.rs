@@ -1,10 +1,14 @@
-//! The bridge between a Debug Adapter Protocol client and the debugger in a guest's overlay.
+//! The bridge between a Debug Adapter Protocol client and a debugger in the guest.
+//!
+//! A [`session`] does what all languages have in common. One module in [`runtimes`] does the rest,
+//! between the [`debuggee`] and the [`editor`].
 
 mod attach;
-mod client;
-mod debugger;
-mod framing;
-mod gdb;
+mod dap;
+mod debuggee;
+mod editor;
+mod guest;
+mod runtimes;
 mod session;
 mod sources;
 mod target;
@@ -14,137 +18,110 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
-use crate::client::{Client, Request};
-use crate::debugger::Debugger;
-pub use crate::debugger::last_words;
-use crate::session::Session;
+use crate::dap::client::Client;
+use crate::dap::{Request, refusal};
+pub use crate::guest::{Guest, Overview, Pipe, Process};
+use crate::session::End;
+pub use crate::target::choose as choose_process;
 
 /// How long a client has to say `disconnect`, once it has been told that the session is over.
 const FAREWELL_LIMIT: Duration = Duration::from_secs(5);
 
-/// A process of the guest.
-#[derive(Clone, Debug)]
-pub struct Process {
-    /// As the guest's first PID namespace sees it.
-    pub pid: u32,
-    pub name: String,
-    pub command: Vec<String>,
-    /// The program's path in the process's own root.
-    pub executable: String,
-    /// Whether this looks like the VM's function. Several processes may.
-    pub function: bool,
-}
-
-/// The VM under debug. Both calls attach to it if need be, and their errors are fit to show.
-pub trait Guest {
-    fn processes(&self) -> impl Future<Output = Result<Vec<Process>>>;
-
-    /// Runs `command` in the overlay, and returns its stdin and stdout. Shutting the stream down
-    /// is end of input; the stream ends when the command has exited.
-    fn start_debugger(&self, command: &[&str], debuggee: u32) -> impl Future<Output = Result<DuplexStream>>;
-}
-
 /// Serves one debug session to the client on `input` and `output`. However the session ends, the
-/// debugger is told to detach. An error has been shown to the client already, if it is still there.
+/// debugger detaches. An error has been shown to the client already, if it is still there.
 pub async fn bridge(
     input: impl AsyncRead + Unpin + Send + 'static,
     output: impl AsyncWrite + Unpin,
-    guest: impl Guest,
+    guest: &dyn Guest,
 ) -> Result<()> {
-    let mut client = Client::new(input, output);
-    let mut debugger = None;
-    let end = serve(&mut client, &guest, &mut debugger).await;
-    let detached = detach(&mut debugger).await;
-    match end {
-        Ok(None) => detached,
-        Ok(Some(stop)) => {
-            let outcome = detached.as_ref().map(|()| Value::Null).map_err(|error| format!("{error:#}"));
-            client.respond(&stop, outcome).await?;
-            if stop.command == "terminate" {
-                farewell(&mut client).await?;
+    let (client, writing) = Client::new(input, output);
+    let serving = async move {
+        let end = serve(&client, guest).await;
+        match &end {
+            Ok(None) => {}
+            Ok(Some(stop)) => {
+                client.respond(stop, Ok(Value::Null)).await;
+                if stop.command == "terminate" {
+                    farewell(&client).await;
+                }
             }
-            detached
+            Err(error) => {
+                client.alert(&format!("Debugging is over: {error:#}.")).await;
+                farewell(&client).await;
+            }
         }
-        Err(error) => {
-            // The first error is the one to report, also if the client has gone since.
-            let _ = client.alert(&format!("Debugging is over: {error:#}.")).await;
-            let _ = farewell(&mut client).await;
-            Err(error)
-        }
-    }
+        end.map(drop)
+    };
+    // A client that has gone needs no answer.
+    tokio::join!(serving, writing).0
 }
 
 /// Returns the client's Stop request, unanswered, or `None` at the end of its input.
-async fn serve(
-    client: &mut Client<impl AsyncWrite + Unpin>,
-    guest: &impl Guest,
-    slot: &mut Option<Debugger>,
-) -> Result<Option<Request>> {
+async fn serve(client: &Client, guest: &dyn Guest) -> Result<Option<Request>> {
     let mut about_client = Value::Null;
     while let Some(request) = client.request().await? {
-        let outcome = match &*request.command {
+        match &*request.command {
             _ if request.is_stop() => return Ok(Some(request)),
             "initialize" => {
                 about_client = request.arguments.clone();
-                Ok(gdb::capabilities())
+                client.respond(&request, Ok(usual_capabilities())).await;
             }
             "attach" => {
-                let attached = tokio::select! {
-                    attached = attach::attach(guest, &about_client, &request.arguments, slot) => attached,
-                    stop = client.stop_request() => {
-                        if let Ok(Some(_)) = stop {
-                            client.respond(&request, Err("cancelled".to_owned())).await?;
-                        }
-                        return stop;
-                    }
-                };
-                match (attached, slot.as_mut()) {
-                    (Ok(attached), Some(debugger)) => {
-                        client.say(&attached.greeting).await?;
-                        client.respond(&request, Ok(Value::Null)).await?;
-                        client.event("initialized", json!({})).await?;
-                        let session = Session::new(client, debugger, attached.sources);
-                        return session.run(attached.early_events).await;
-                    }
-                    (failed, _) => {
-                        // Why the attach failed says more than a debugger that hangs on.
-                        let _ = detach(slot).await;
-                        failed.map(|_| Value::Null).map_err(|error| format!("{error:#}"))
-                    }
+                if let End::Stopped(stop) = attach(client, guest, &about_client, &request).await? {
+                    return Ok(stop);
                 }
             }
-            command => Err(refusal(command)),
-        };
-        client.respond(&request, outcome).await?;
+            command => client.respond(&request, Err(refusal(command))).await,
+        }
     }
     Ok(None)
 }
 
-async fn detach(slot: &mut Option<Debugger>) -> Result<()> {
-    match slot.take() {
-        Some(debugger) => debugger.detach().await,
-        None => Ok(()),
-    }
+async fn attach(client: &Client, guest: &dyn Guest, about_client: &Value, request: &Request) -> Result<End> {
+    let mut backlog = Vec::new();
+    let (cause, end) = tokio::select! {
+        plan = attach::plan(guest, about_client, &request.arguments) => match plan {
+            Ok(plan) => return session::run(client, request, plan, backlog).await,
+            Err(error) => (format!("{error:#}"), End::Refused),
+        },
+        stop = stop_request(client, &mut backlog) => ("cancelled".to_owned(), End::Stopped(stop?)),
+    };
+    client.respond(request, Err(cause)).await;
+    Ok(end)
 }
 
-async fn farewell(client: &mut Client<impl AsyncWrite + Unpin>) -> Result<()> {
-    client.event("terminated", json!({})).await?;
-    match timeout(FAREWELL_LIMIT, client.stop_request()).await {
-        Ok(Ok(Some(stop))) => client.respond(&stop, Ok(Value::Null)).await,
-        _ => Ok(()),
-    }
-}
-
-fn refusal(command: &str) -> String {
-    match command {
-        "launch" | "restart" => {
-            "Grapnel never starts or restarts a function; use an \"attach\" request".to_owned()
+/// Waits for Stop or the end of input, and keeps other requests for later.
+async fn stop_request(client: &Client, backlog: &mut Vec<Request>) -> Result<Option<Request>> {
+    loop {
+        match client.request().await? {
+            Some(request) if !request.is_stop() => backlog.push(request),
+            stop => return Ok(stop),
         }
-        _ => format!("the request {command:?} is not supported here"),
     }
+}
+
+async fn farewell(client: &Client) {
+    client.event("terminated", json!({})).await;
+    if let Ok(Ok(Some(stop))) = timeout(FAREWELL_LIMIT, stop_request(client, &mut Vec::new())).await {
+        client.respond(&stop, Ok(Value::Null)).await;
+    }
+}
+
+/// The client asks before it has said which process to debug. A runtime amends these later.
+fn usual_capabilities() -> Value {
+    json!({
+        "supportsConfigurationDoneRequest": true,
+        "supportsConditionalBreakpoints": true,
+        "supportsHitConditionalBreakpoints": true,
+        "supportsFunctionBreakpoints": true,
+        "supportsLogPoints": true,
+        "supportsEvaluateForHovers": true,
+        "supportsSetVariable": true,
+        "supportsDelayedStackTraceLoading": true,
+    })
 }
 
 /// The same cases in every run.

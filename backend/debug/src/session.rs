@@ -1,108 +1,166 @@
-//! An attached session: passes requests, responses and events along until one side ends.
+//! One session, from the client's `attach` until one side ends it.
 
-use std::collections::HashMap;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use tokio::io::AsyncWrite;
+use tokio::time::{sleep, sleep_until};
 
-use crate::client::{Client, Request};
-use crate::debugger::{Debugger, Message};
-use crate::gdb::{self, Action};
-use crate::sources::Sources;
-use crate::untrusted;
+use crate::attach::Plan;
+use crate::dap::client::Client;
+use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, Request, THREAD_DUMP, items, refusal};
+use crate::editor::{Editor, State};
 
-pub struct Session<'a, W> {
-    client: &'a mut Client<W>,
-    debugger: &'a mut Debugger,
-    sources: Sources,
-    /// The client's requests, by the number that the debugger knows them by.
-    pending: HashMap<u64, Request>,
+/// Reading a large program's symbols takes minutes in an emulated guest.
+const ATTACH_LIMIT: Duration = Duration::from_secs(300);
+
+const FOR_THE_RUNTIME: [&str; 21] = [
+    "setFunctionBreakpoints",
+    "setInstructionBreakpoints",
+    "continue",
+    "next",
+    "stepIn",
+    "stepOut",
+    "pause",
+    "threads",
+    "stackTrace",
+    "scopes",
+    "variables",
+    "setVariable",
+    "setExpression",
+    "evaluate",
+    "completions",
+    "exceptionInfo",
+    "disassemble",
+    "readMemory",
+    CATCH_FAILURE,
+    INVOCATION_EVENT,
+    THREAD_DUMP,
+];
+
+pub enum End {
+    /// With the client's Stop request, unanswered, or `None` at the end of its input.
+    Stopped(Option<Request>),
+    /// The client's `attach` has been refused, and it may try another.
+    Refused,
 }
 
-impl<'a, W: AsyncWrite + Unpin> Session<'a, W> {
-    pub fn new(client: &'a mut Client<W>, debugger: &'a mut Debugger, sources: Sources) -> Self {
-        Self { client, debugger, sources, pending: HashMap::new() }
-    }
-
-    /// Starts with the events from `early`. Returns the client's Stop request, unanswered, or
-    /// `None` at the end of its input.
-    pub async fn run(mut self, early: Vec<(String, Value)>) -> Result<Option<Request>> {
-        let end = self.relay(early).await;
-        for request in self.pending.values() {
-            // The client may be the side that has gone.
-            let _ = self.client.respond(request, Err("cancelled".to_owned())).await;
-        }
-        end
-    }
-
-    async fn relay(&mut self, early: Vec<(String, Value)>) -> Result<Option<Request>> {
-        for (event, body) in early {
-            self.on_event(&event, body).await?;
-        }
-        loop {
-            tokio::select! {
-                request = self.client.request() => match request? {
-                    Some(request) if !request.is_stop() => self.on_request(request).await?,
-                    stop => return Ok(stop),
-                },
-                message = self.debugger.receive() => self.on_message(message?).await?,
+/// `backlog` holds the requests that came after `attach`. However this ends, the debugger detaches.
+pub async fn run(client: &Client, attach: &Request, plan: Plan<'_>, backlog: Vec<Request>) -> Result<End> {
+    let Plan { debuggee, runtime, stop_limit } = plan;
+    let editor = Editor::new(client, &debuggee, attach, runtime.debugger);
+    // Dropping the runtime's future is what detaches, so a Stop and a crash take the same path.
+    let end = tokio::select! {
+        stop = serve(client, &editor, backlog) => stop,
+        over = (runtime.debug)(&debuggee, &editor) => over.and(Err(anyhow!("the debugger has ended"))),
+        late = watch_the_clock(&editor, stop_limit) => Err(late),
+    };
+    editor.cancel_unanswered().await;
+    let detached = debuggee.detached().await;
+    let was_attached = *editor.state.borrow() != State::Attaching;
+    match end {
+        Ok(stop) => {
+            if !was_attached {
+                client.respond(attach, Err("cancelled".to_owned())).await;
             }
+            detached.map(|()| End::Stopped(stop))
+        }
+        Err(error) if was_attached => Err(error),
+        Err(error) => {
+            let process = &debuggee.process;
+            let cause = format!("cannot debug {} (pid {}): {error:#}", process.name, process.pid);
+            client.respond(attach, Err(cause)).map(|()| Ok(End::Refused)).await
         }
     }
+}
 
-    async fn on_request(&mut self, request: Request) -> Result<()> {
-        match gdb::request(&request, &self.sources) {
-            Action::Answer(outcome) => self.client.respond(&request, outcome).await,
-            Action::Forward(arguments) => {
-                let seq = self.debugger.send(&request.command, &arguments);
-                self.pending.insert(seq, request);
-                Ok(())
-            }
+/// Answers what needs no debugger, and hands the rest to the runtime.
+async fn serve(client: &Client, editor: &Editor<'_>, mut backlog: Vec<Request>) -> Result<Option<Request>> {
+    let (mut errands, mut states) = (FuturesUnordered::new(), editor.state.subscribe());
+    loop {
+        // Sources are not known before then.
+        let is_attached = *states.borrow_and_update() != State::Attaching;
+        if is_attached {
+            errands.extend(backlog.drain(..).map(|request| dispatch(editor, request)));
+        }
+        tokio::select! {
+            biased;
+            Some(()) = errands.next() => {}
+            _ = states.changed(), if !is_attached => {}
+            () = client.gone() => return Ok(None),
+            request = client.request() => match request? {
+                Some(request) if !request.is_stop() => backlog.push(request),
+                stop => return Ok(stop),
+            },
         }
     }
+}
 
-    async fn on_message(&mut self, message: Message) -> Result<()> {
-        match message {
-            Message::Event { event, body } => self.on_event(&event, body).await,
-            Message::Response { request, outcome } => {
-                let Some(request) = self.pending.remove(&request) else {
-                    return Ok(());
-                };
-                let mut outcome = gdb::response(&request.command, outcome);
-                if let Ok(body) = &mut outcome {
-                    untrusted::localise(body, &self.sources);
+async fn dispatch(editor: &Editor<'_>, mut request: Request) {
+    editor.expect_answer(&request);
+    let outcome = match &*request.command {
+        "configurationDone" => Ok(Value::Null),
+        "setExceptionBreakpoints" => Ok(json!({ "breakpoints": [] })),
+        "source" => editor.deployed.content(&request.arguments).await,
+        "setBreakpoints" => match editor.deployed.guest_path(&request.arguments["source"]) {
+            Ok(path) => {
+                request.arguments["source"] = json!({ "path": path });
+                drop_empty_fields(&mut request.arguments);
+                let is_set = items(&mut request.arguments, "breakpoints").next().is_some();
+                editor.enqueue(request);
+                if is_set && let Some(warning) = editor.deployed.difference(&path).await {
+                    editor.alert(&warning).await;
                 }
-                let was_typed = request.command == "evaluate" && request.arguments["context"] == "repl";
-                if was_typed
-                    && let Err(cause) = &mut outcome
-                    && cause.starts_with("No symbol")
-                {
-                    cause.push_str(" To step or set breakpoints, use the editor's controls.");
-                }
-                self.client.respond(&request, outcome).await?;
-                // It may have been an assignment.
-                if was_typed
-                    && request.arguments["expression"].as_str().is_some_and(|line| line.contains('='))
-                {
-                    self.client.event("invalidated", json!({ "areas": ["variables"] })).await?;
-                }
-                Ok(())
+                return;
             }
+            Err(cause) => {
+                let unbound = json!({ "verified": false, "reason": "failed", "message": cause });
+                let all: Vec<_> = items(&mut request.arguments, "breakpoints").map(|_| &unbound).collect();
+                Ok(json!({ "breakpoints": all }))
+            }
+        },
+        command if FOR_THE_RUNTIME.contains(&command) => {
+            if !request.arguments.is_object() {
+                request.arguments = json!({});
+            }
+            drop_empty_fields(&mut request.arguments);
+            return editor.enqueue(request);
         }
-    }
+        command => Err(refusal(command)),
+    };
+    editor.respond(&request, outcome).await;
+}
 
-    async fn on_event(&mut self, event: &str, body: Value) -> Result<()> {
-        if event == gdb::SOURCES_EVENT {
-            let paths = body["paths"].as_array().into_iter().flatten();
-            self.sources.learn(paths.filter_map(Value::as_str));
-            if let Some(warning) = self.sources.warning() {
-                self.client.say(warning).await?;
+/// Editors send a condition that the user has cleared as an empty one.
+fn drop_empty_fields(arguments: &mut Value) {
+    for fields in items(arguments, "breakpoints").filter_map(Value::as_object_mut) {
+        fields.retain(|_, value| *value != "");
+    }
+}
+
+/// Returns when the attach, or a stop, has taken too long.
+async fn watch_the_clock(editor: &Editor<'_>, stop_limit: Option<Duration>) -> anyhow::Error {
+    let mut states = editor.state.subscribe();
+    loop {
+        let state = *states.borrow_and_update();
+        let overdue = async {
+            match (state, stop_limit) {
+                (State::Attaching, _) => {
+                    sleep(ATTACH_LIMIT).await;
+                    anyhow!("the debugger did not answer within {ATTACH_LIMIT:?}")
+                }
+                (State::StoppedSince(since), Some(limit)) if let Some(end) = since.checked_add(limit) => {
+                    sleep_until(end.into()).await;
+                    anyhow!("the function was stopped for {limit:?}, the operator's limit, so it was resumed")
+                }
+                _ => std::future::pending().await,
             }
-        } else if let Some(mut body) = gdb::event(event, body) {
-            untrusted::localise(&mut body, &self.sources);
-            self.client.event(event, body).await?;
+        };
+        tokio::select! {
+            late = overdue => return late,
+            _ = states.changed() => {}
         }
-        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! Makes what comes from the guest safe to hand to an editor.
 
-use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
-use crate::sources::Sources;
+use serde_json::{Value, json};
 
 const MAX_MESSAGE_CHARS: usize = 4000;
 
@@ -12,26 +12,51 @@ pub fn message(text: &str) -> String {
     printable.take(MAX_MESSAGE_CHARS).collect::<String>().replace("](", "] (")
 }
 
-/// Replaces each source in `body` by its local file, and removes those that have none.
-pub fn localise(body: &mut Value, sources: &Sources) {
+/// The body that the editor gets, if it gets the event at all.
+pub fn event(event: &str, mut body: Value) -> Option<Value> {
+    let fields = body.as_object_mut()?;
+    match event {
+        "stopped" => _ = fields.get("reason")?.as_str()?,
+        // The other categories make notifications and telemetry.
+        "output" => _ = fields.insert("category".to_owned(), "console".into()),
+        "breakpoint" if fields.get("reason")? == "changed" => {}
+        "continued" | "thread" | "exited" | "invalidated" => {}
+        // Its body could ask for a restart.
+        "terminated" => fields.clear(),
+        _ => return None,
+    }
+    Some(body)
+}
+
+/// The path of each source in `body`.
+pub fn source_paths(body: &Value) -> BTreeSet<String> {
+    let in_field = |(key, value): (&String, &Value)| match (key.as_str(), value["path"].as_str()) {
+        ("source" | "location", path) => path.map(str::to_owned).into_iter().collect(),
+        _ => source_paths(value),
+    };
     match body {
-        Value::Array(items) => items.iter_mut().for_each(|item| localise(item, sources)),
+        Value::Array(items) => items.iter().flat_map(source_paths).collect(),
+        Value::Object(fields) => fields.iter().flat_map(in_field).collect(),
+        _ => BTreeSet::new(),
+    }
+}
+
+/// Replaces each source in `body` by what `source` makes of its path, or else removes it.
+pub fn localise(body: &mut Value, source: &impl Fn(&str) -> Option<Value>) {
+    match body {
+        Value::Array(items) => items.iter_mut().for_each(|item| localise(item, source)),
         Value::Object(fields) => fields.retain(|key, value| match (key.as_str(), &*value) {
             ("source" | "location", _) => {
-                let local = value["path"].as_str().and_then(|path| sources.local(path));
-                let Some(path) = local else { return false };
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                *value = json!({ "name": name, "path": path.to_string_lossy() });
-                true
+                value["path"].as_str().and_then(source).map(|known| *value = known).is_some()
             }
             ("message", Value::String(text)) => {
-                *value = message(text).into();
+                *value = json!(message(text));
                 true
             }
             // An error record can carry a URL.
             ("path" | "sources" | "error", _) => false,
             _ => {
-                localise(value, sources);
+                localise(value, source);
                 true
             }
         }),

@@ -1,7 +1,9 @@
 //! The channel's messages. Many streams share the one channel, and each stream is one request.
 
+mod facts;
 mod frame;
 
+pub use facts::{Facts, USHER};
 pub use frame::{Decoder, MAX_FRAME, encode};
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 #![no_main]
 
 // These are private to their crates.
-#[path = "../../../backend/debug/src/framing.rs"]
+#[path = "../../../backend/debug/src/dap/framing.rs"]
 mod framing;
 #[path = "../../../backend/sideload/src/kallsyms/mod.rs"]
 mod kallsyms;

@@ -13,8 +13,18 @@ use std::path::{Path, PathBuf};
 const MAX_COMPARISONS: usize = 500_000;
 
 /// Where toolchains keep other people's code, which is full of names like `src/lib.rs`.
-const FOREIGN: [&str; 6] =
-    ["/rustc/", "/rust/deps/", "/registry/src/", "/git/checkouts/", "/usr/include/", "/usr/lib/"];
+const FOREIGN: &[&str] = &[
+    "/rustc/",
+    "/rust/deps/",
+    "/registry/src/",
+    "/git/checkouts/",
+    "/usr/include/",
+    "/usr/lib/",
+    "/pkg/mod/",
+    "/site-packages/",
+    "/dist-packages/",
+    "/node_modules/",
+];
 
 /// What helps to choose between directories that fit equally well.
 pub struct Hints<'a> {

@@ -1,16 +1,20 @@
 //! Maps the paths that the program was built from to the user's files, and back.
 
+mod deployed;
 mod matching;
 mod workspace;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 
+pub use deployed::Deployed;
+
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_NAMESAKES: usize = 3;
 
 pub struct Sources {
-    program: String,
+    /// The function's name, which its directory in the workspace may have too.
+    pub program: String,
     folders: Vec<PathBuf>,
     workspace: BTreeSet<PathBuf>,
     /// The user's `sourceMap`, from guest to local paths.
@@ -24,7 +28,7 @@ pub struct Sources {
 
 impl Sources {
     /// Walks the workspace, so this blocks.
-    pub fn new(folders: &[PathBuf], source_map: BTreeMap<String, PathBuf>, program: String) -> Self {
+    pub fn new(folders: &[PathBuf], source_map: BTreeMap<String, PathBuf>) -> Self {
         let absolute = |path: &Path| std::path::absolute(path).ok().map(|path| normalise(&path));
         let folders: Vec<_> = folders.iter().filter_map(|folder| absolute(folder)).collect();
         let base = folders.first().cloned().unwrap_or_default();
@@ -32,7 +36,7 @@ impl Sources {
             Some((normalise(Path::new(&guest)), absolute(&base.join(local))?))
         };
         Self {
-            program,
+            program: String::new(),
             workspace: workspace::files(&folders),
             folders,
             rules: source_map.into_iter().filter_map(rule).collect(),
@@ -62,6 +66,11 @@ impl Sources {
         mapped.sort_by_key(|(guest, _)| self.rule(&normalise(Path::new(guest))).is_some());
         let entry = |(guest, local): (&String, &PathBuf)| Some((local.canonicalize().ok()?, guest.clone()));
         self.by_local = mapped.into_iter().filter_map(entry).collect();
+    }
+
+    /// The user's files.
+    pub fn workspace(&self) -> &BTreeSet<PathBuf> {
+        &self.workspace
     }
 
     /// The longest rule that covers `guest`: its local path, and the rest of `guest`.
@@ -104,7 +113,7 @@ impl Sources {
             Some(NO_DEBUG_INFORMATION)
         } else {
             Some(
-                "None of the program's sources was found in the workspace. Open their folder, or set \"sourceMap\"; `info sources` lists them.",
+                "None of the program's sources was found in the workspace. Open their folder, or set \"sourceMap\".",
             )
         }
     }

@@ -18,7 +18,7 @@ fn tree(files: &[&str]) -> TempDir {
 
 fn sources(folder: PathBuf, rules: &[(&str, &str)], guest: &[&str]) -> Sources {
     let rules = rules.iter().map(|&(guest, local)| (guest.into(), local.into()));
-    let mut sources = Sources::new(&[folder], rules.collect(), "cart".into());
+    let mut sources = Sources::new(&[folder], rules.collect());
     sources.learn(guest.iter().copied());
     sources
 }

@@ -2,6 +2,7 @@
 
 mod dap;
 mod exec;
+mod guest;
 mod reports;
 mod target;
 mod terminal;

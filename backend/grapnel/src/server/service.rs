@@ -153,7 +153,10 @@ impl Grapnel for Service {
                 let command = command.split_terminator('\0').take(MAX_ARGUMENTS).map(Into::into).collect();
                 api::Process { pid, parent_pid, uid, name, command, executable, function }
             };
-        Ok(Response::new(api::ProcessList { processes: processes.into_iter().map(convert).collect() }))
+        Ok(Response::new(api::ProcessList {
+            processes: processes.into_iter().map(convert).collect(),
+            stop_limit_ms: self.0.stop_limit.and_then(|limit| limit.as_millis().try_into().ok()),
+        }))
     }
 
     async fn exec(&self, request: Request<Streaming<api::ExecInput>>) -> Answer<Self::ExecStream> {

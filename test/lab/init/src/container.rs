@@ -1,4 +1,4 @@
-//! Starts the function as Lambda does: unprivileged, in namespaces and a root of its own.
+//! Starts the function as Lambda does: unprivileged, in namespaces and a read-only root of its own.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -17,17 +17,18 @@ const TASK_ROOT: &str = "/var/task";
 const USER: Uid = Uid::from_raw(993);
 const GROUP: Gid = Gid::from_raw(990);
 
-/// Runs the one program in the task root. The calling thread can start no other thread afterwards.
+/// The calling thread can start no other thread afterwards.
 pub fn start() -> Result<Pid> {
-    let mut programs = fs::read_dir(format!("{ROOT}{TASK_ROOT}"))?;
-    let name = programs.next().context("no program")??.file_name();
+    // A line for each variable, an empty one, and a line for each word of the command.
+    let launch = fs::read_to_string(format!("{ROOT}/launch"))?;
+    let (variables, words) = launch.split_once("\n\n").context("no command")?;
+    let mut words = words.lines();
 
-    let mut command = Command::new(format!("{TASK_ROOT}/{}", name.display()));
+    let mut command = Command::new(words.next().context("no program")?);
     command
+        .args(words)
         .stdin(Stdio::null())
         .env_clear()
-        .env("AWS_LAMBDA_FUNCTION_NAME", &name)
-        .env("_HANDLER", &name)
         .envs([
             ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "128"),
             ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST"),
@@ -36,7 +37,8 @@ pub fn start() -> Result<Pid> {
             ("AWS_LAMBDA_RUNTIME_API", RUNTIME_API),
             ("LAMBDA_TASK_ROOT", TASK_ROOT),
             ("PATH", "/usr/local/bin:/usr/bin:/bin"),
-        ]);
+        ])
+        .envs(variables.lines().filter_map(|line| line.split_once('=')));
     // SAFETY: `enter` makes system calls only; it neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(enter()?)) };
 
@@ -49,6 +51,7 @@ fn enter() -> nix::Result<()> {
     sethostname("sandbox")?;
 
     mount_from(ROOT, ROOT, MsFlags::MS_BIND)?;
+    mount_from(ROOT, ROOT, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY)?;
     chdir(ROOT)?;
     mount_new("proc", "proc")?;
     mount_new("tmpfs", "tmp")?;

@@ -26,10 +26,6 @@ for name in ("threads", "evaluate", "setFunctionBreakpoints", "setInstructionBre
 def attach(*, pid: int, **_):
     """Attaches and resumes. Symbols are read before and after, to keep the stop short."""
     try:
-        with open(f"/proc/{pid}/status", errors="replace") as status:
-            tracer = next(line.split()[1] for line in status if line.startswith("TracerPid:"))
-        if tracer != "0":
-            raise DAPException(f"process {tracer} is tracing it already; stop that one first")
         program = f"/proc/{pid}/exe"
         # gdb would follow the link into the tools image, if that has a file of the same name.
         if not os.path.exists(os.readlink(program)):

@@ -1,40 +1,22 @@
 //! Which requests and events pass between the client and gdb, and how they change on the way.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use super::console;
-use crate::client::{Outcome, Request};
-use crate::sources::Sources;
+use crate::dap::{INVOCATION_EVENT, Outcome, THREAD_DUMP, first_hit, items, refusal};
 
-pub enum Action {
-    /// Send the request to gdb, with these arguments.
-    Forward(Value),
-    Answer(Outcome),
-}
-
-pub fn request(request: &Request, sources: &Sources) -> Action {
-    let mut arguments = request.arguments.clone();
-    match &*request.command {
-        "configurationDone" => return Action::Answer(Ok(Value::Null)),
-        "setExceptionBreakpoints" => return Action::Answer(Ok(json!({ "breakpoints": [] }))),
-        "setBreakpoints" => {
-            let local = arguments["source"]["path"].as_str().unwrap_or_default();
-            match sources.guest(Path::new(local)) {
-                Ok(path) => arguments["source"] = json!({ "path": path }),
-                Err(cause) => {
-                    let unbound = json!({ "verified": false, "reason": "failed", "message": cause });
-                    let all: Vec<_> = items(&mut arguments, "breakpoints").map(|_| &unbound).collect();
-                    return Action::Answer(Ok(json!({ "breakpoints": all })));
+/// The arguments that gdb gets.
+pub fn request(command: &str, mut arguments: Value) -> Outcome {
+    match command {
+        "setBreakpoints" | "setFunctionBreakpoints" | "setInstructionBreakpoints" => {
+            for breakpoint in items(&mut arguments, "breakpoints") {
+                // gdb takes the number of hits to ignore.
+                if let Some(first) = first_hit(breakpoint) {
+                    breakpoint["hitCondition"] = first.saturating_sub(1).to_string().into();
                 }
             }
-            items(&mut arguments, "breakpoints").for_each(count_hits);
         }
-        "setFunctionBreakpoints" | "setInstructionBreakpoints" => {
-            items(&mut arguments, "breakpoints").for_each(count_hits);
-        }
-        "evaluate" if arguments.is_object() => {
+        "evaluate" => {
             let line = arguments["expression"].as_str().unwrap_or_default();
             arguments["context"] = json!(match arguments["context"].as_str() {
                 Some("repl") if console::is_command(line) => "repl",
@@ -42,24 +24,10 @@ pub fn request(request: &Request, sources: &Sources) -> Action {
                 _ => "watch",
             });
         }
-        "continue" | "next" | "stepIn" | "stepOut" | "pause" | "threads" | "stackTrace" | "scopes"
-        | "variables" | "setVariable" | "setExpression" | "disassemble" | "readMemory" => {}
-        command => return Action::Answer(Err(crate::refusal(command))),
+        "completions" | "exceptionInfo" | INVOCATION_EVENT | THREAD_DUMP => return Err(refusal(command)),
+        _ => {}
     }
-    Action::Forward(arguments)
-}
-
-/// To the user, a hit count is the first hit to stop at; to gdb, the number of hits to ignore.
-fn count_hits(breakpoint: &mut Value) {
-    let Some(fields) = breakpoint.as_object_mut() else {
-        return;
-    };
-    fields.retain(|_, value| *value != "");
-    if let Some(Value::String(count)) = fields.get_mut("hitCondition")
-        && let Ok(first) = count.trim().trim_start_matches(">=").trim().parse::<u32>()
-    {
-        *count = first.saturating_sub(1).to_string();
-    }
+    Ok(arguments)
 }
 
 pub fn response(command: &str, outcome: Outcome) -> Outcome {
@@ -117,15 +85,9 @@ pub fn event(event: &str, mut body: Value) -> Option<Value> {
             let wanted = body["category"] == "console" || text.starts_with("Error in testing");
             return wanted.then(|| json!({ "category": "console", "output": format!("{text}\n") }));
         }
-        "breakpoint" if body["reason"] == "changed" => {}
-        "thread" | "exited" => {}
-        // Its body could ask for a restart.
-        "terminated" => body = json!({}),
-        _ => return None,
+        // gdb also resumes to call a function in an expression, and would clear the editor's stack.
+        "continued" | "invalidated" => return None,
+        _ => {}
     }
     Some(body)
-}
-
-fn items<'a>(parent: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
-    parent.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }

@@ -1,0 +1,109 @@
+//! Native code, such as C and Rust, under gdb.
+
+mod console;
+mod translate;
+
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::Runtime;
+use crate::dap::Outcome;
+use crate::dap::debugger::{Debugger, Dialect};
+use crate::debuggee::Debuggee;
+use crate::editor::Editor;
+
+pub const RUNTIME: Runtime = Runtime {
+    name: "native",
+    debugger: "gdb",
+    recognises: |_| true,
+    debug: |debuggee, editor| debug(debuggee, editor).boxed_local(),
+};
+
+const COMMAND: [&str; 4] = ["gdb", "--quiet", "--nx", "--interpreter=dap"];
+const MEMORY_MIB: u64 = 30;
+
+const SETTINGS: &[&str] = &[
+    "set confirm off",
+    "set charset UTF-8",
+    // Run none of the guest's scripts or libraries, and fetch nothing.
+    "set auto-load off",
+    "set libthread-db-search-path /nonexistent",
+    "set debuginfod enabled off",
+    // The guest is small, and its processors are the function's.
+    "set index-cache enabled off",
+    "maint set worker-threads 0",
+    "set exec-file-mismatch off",
+    "set print thread-events off",
+    // If gdb died during a displaced step, the thread would be left outside its own code.
+    "set displaced-stepping off",
+    // A call in an expression must neither hang the session nor crash the function.
+    "set unwind-on-signal on",
+    "set unwind-on-timeout on",
+    "set direct-call-timeout 10",
+    "set indirect-call-timeout 10",
+    "handle all nostop noprint pass",
+    "handle SIGINT nostop noprint pass",
+    "handle SIGSTOP nostop noprint nopass",
+    "handle SIGSEGV SIGBUS SIGFPE SIGILL SIGABRT SIGSYS stop print",
+    // Step Into passes over Rust's standard library, whose sources are not in the workspace.
+    "skip -rfunction ^(core|alloc|std)::",
+    "set print null-stop on",
+    "set width unlimited",
+];
+
+async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
+    debuggee.require_untraced()?;
+    debuggee.require_memory("gdb", MEMORY_MIB, 0)?;
+    let gdb = Debugger::new(debuggee.start_debugger(&COMMAND).await?);
+    gdb.relay(editor, &Gdb { gdb: &gdb, debuggee, editor }).await
+}
+
+struct Gdb<'a> {
+    gdb: &'a Debugger,
+    debuggee: &'a Debuggee<'a>,
+    editor: &'a Editor<'a>,
+}
+
+impl Dialect for Gdb<'_> {
+    /// Takes one round trip.
+    async fn attach(&self) -> Result<Value> {
+        let scripts = [include_str!("values.py"), include_str!("adapter.py")];
+        // A JSON string is a Python string too.
+        let scripts = scripts.map(|script| format!("python exec({}, {{}})", json!(script)));
+        let mut setting_up = vec![self.gdb.call("initialize", self.debuggee.client.clone())];
+        for commands in [SETTINGS.join("\n")].iter().chain(&scripts) {
+            setting_up.push(self.gdb.call("evaluate", json!({ "context": "repl", "expression": commands })));
+        }
+        let attaching = self.gdb.call("grapnel/attach", json!({ "pid": self.debuggee.process.pid }));
+        try_join_all(setting_up)
+            .await
+            .map_err(|cause| anyhow!("the tools image needs gdb 16 or later, with Python: {cause}"))?;
+        attaching.await.map_err(|cause| anyhow!(cause))?;
+        Ok(json!({
+            "supportsInstructionBreakpoints": true,
+            "supportsSetExpression": true,
+            "supportsValueFormattingOptions": true,
+            "supportsSteppingGranularity": true,
+            "supportsDisassembleRequest": true,
+            "supportsReadMemoryRequest": true,
+        }))
+    }
+
+    async fn request(&self, command: &str, arguments: Value) -> Outcome {
+        let was_typed = arguments["context"] == "repl";
+        let outcome = self.gdb.call(command, translate::request(command, arguments)?).await;
+        translate::response(command, outcome).map_err(|cause| match cause.starts_with("No symbol") {
+            true if was_typed => format!("{cause} To step or set breakpoints, use the editor's controls."),
+            _ => cause,
+        })
+    }
+
+    async fn event(&self, event: &str, body: Value) -> Option<Value> {
+        if event == "grapnel/sources" {
+            self.editor.learn_sources(body["paths"].as_array()?.iter().filter_map(Value::as_str)).await;
+        }
+        translate::event(event, body)
+    }
+}

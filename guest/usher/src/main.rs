@@ -1,0 +1,38 @@
+//! The usher: a static program in the tools image that does for the bridge what takes a process in
+//! the guest. It is called as `grapnel-usher VERB PID ARGUMENTS…`, and talks on stdin and stdout.
+
+mod describe;
+mod files;
+mod ports;
+mod process;
+mod relay;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+
+use crate::process::Process;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let Err(error) = run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) else {
+        return ExitCode::SUCCESS;
+    };
+    // The bridge shows the user the last line that starts like this.
+    eprintln!("grapnel: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(arguments: &[&str]) -> Result<()> {
+    let [verb, pid, arguments @ ..] = arguments else { bail!("usage: grapnel-usher VERB PID ARGUMENTS…") };
+    let process = Process::open(pid.parse().context("that is no pid")?)?;
+    match (*verb, arguments) {
+        ("describe", []) => describe::describe(&process),
+        ("read", [path]) => files::read(&process, path),
+        ("find", [suffix, paths @ ..]) => files::find(&process, suffix, paths),
+        ("connect", [port]) => relay::relay(ports::connect(&process, port.parse()?)?, None),
+        _ => bail!(
+            "the tools image is of another version, and cannot {verb:?}; use the one that came with this program"
+        ),
+    }
+}
