@@ -1,68 +1,17 @@
 // `grapnel dap` against real guests, whose roots hold nothing but an init and the function.
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
 import { cp, mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
-import { after, afterEach, before, describe, it, type TestContext } from "node:test";
+import { after, afterEach, before, describe, it } from "node:test";
 
-import {
-  type Backend,
-  BUILD_PATH,
-  functions,
-  grapnel,
-  type Host,
-  markedLine,
-  PATIENCE_MS,
-  repository,
-  SAMPLES,
-  startHost,
-  type Vm,
-} from "../lab";
+import { BUILD_PATH, markedLine, repository, SAMPLES, type Vm } from "../lab";
 import { type Breakpoint, DapClient } from "./dap-client";
+import { assertAnswers, holdRequest, patient, Rig } from "./rig";
 
-const patient = { timeout: PATIENCE_MS };
+const rig = new Rig();
 
-let host: Host;
-let backend: Backend;
-
-before(async () => {
-  host = await startHost();
-  backend = await host.startBackend();
-});
-
-after(() => host.stop());
-
-/** The workspace is the whole repository, which has several files called main.rs. */
-function startAdapter(vm: Vm): DapClient {
-  const args = ["--host", backend.address, "dap", vm.name];
-  return new DapClient(spawn(grapnel, args, { cwd: repository }));
-}
-
-/** A session that ends with the test. */
-async function attach(t: TestContext, vm: Vm, args?: object): Promise<DapClient> {
-  const dap = startAdapter(vm);
-  t.after(() => dap.close());
-  await dap.attach(args);
-  return dap;
-}
-
-async function inGuest(vm: Vm, ...command: string[]): Promise<string> {
-  const { status, stdout, stderr } = await backend.cli(["exec", vm.name, "--", ...command]);
-  assert.equal(status, 0, stderr.toString());
-  return stdout.toString().trim();
-}
-
-async function assertAnswers(vm: Vm, answer = vm.invoke()): Promise<void> {
-  assert.deepEqual(await answer, { status: 200, body: vm.sample.good.answer });
-}
-
-/** Sends a request, and holds it at a breakpoint that stays set. */
-async function holdRequest(vm: Vm, dap: DapClient, path = vm.sample.source) {
-  await dap.setBreakpoints(path, { line: markedLine(vm.sample, "every-request") });
-  const answer = vm.invoke();
-  return { answer, ...(await dap.stopped()) };
-}
+const startAdapter = (vm: Vm): DapClient => new DapClient(rig.spawn("dap", vm.name));
 
 const PROGRAMS = [
   {
@@ -98,9 +47,10 @@ for (const program of PROGRAMS) {
     };
 
     before(async () => {
-      vm = await host.startVm({ name: sample.name, function: program.language });
+      vm = await rig.host.startVm({ name: sample.name, function: program.language });
       dap = startAdapter(vm);
-      await dap.attach();
+      // The whole repository has several files called main.rs.
+      await dap.attach({ workspaceFolders: [repository] });
     }, patient);
 
     // A test that fails must not leave the function stopped. The last one ends the adapter.
@@ -199,8 +149,8 @@ for (const program of PROGRAMS) {
     it("pauses in a system call, with a stack through the function's libc", patient, async () => {
       await assert.rejects(dap.request("next", { threadId: 1 }), /is running; pause it/);
       assert.deepEqual(await dap.stack(1), []);
-      const pid = await inGuest(vm, "pidof", sample.name);
-      await inGuest(vm, "sh", "-c", `until grep -q '^State:.S' /proc/${pid}/status; do :; done`);
+      const pid = await rig.functionPid(vm);
+      await rig.sh(vm, `until grep -q '^State:.S' /proc/${pid}/status; do :; done`);
 
       await dap.request("pause", { threadId: 1 });
       assert.equal((await dap.stopped()).reason, "pause");
@@ -217,8 +167,8 @@ for (const program of PROGRAMS) {
 
     it("lets ordinary signals pass", patient, async () => {
       // As the first process of its namespace, the function ignores those that it does not handle.
-      const script = "for s in PIPE ALRM USR1 INT; do kill -$s $(pidof $0); done";
-      await inGuest(vm, "sh", "-c", script, sample.name);
+      const script = `for s in PIPE ALRM USR1 INT; do kill -$s $(pidof ${sample.name}); done`;
+      await rig.sh(vm, script);
       await assertAnswers(vm);
       assert.deepEqual(dap.untaken("stopped"), []);
     });
@@ -245,7 +195,7 @@ describe("a debug session", () => {
   let vm: Vm;
 
   before(async () => {
-    vm = await host.startVm({ name: "sessions", function: "c" });
+    vm = await rig.host.startVm({ name: "sessions", function: "c" });
   }, patient);
 
   it("explains a bad request, and then takes a good one", patient, async (t) => {
@@ -258,7 +208,7 @@ describe("a debug session", () => {
     await assert.rejects(dap.request("attach", { pid: 99999 }), /has pid 99999/);
     await dap.request("attach", { process: "telemetry" });
 
-    await assert.rejects(attach(t, vm), /is tracing it already/);
+    await assert.rejects(rig.debug(t, vm), /is tracing it already/);
     const { answer } = await holdRequest(vm, dap);
     await dap.request("terminate");
     await dap.event("terminated");
@@ -271,7 +221,7 @@ describe("a debug session", () => {
     const copy = join(local, basename(vm.sample.source));
     await cp(vm.sample.source, copy);
     const sourceMap = { [`${BUILD_PATH}/${vm.sample.name}`]: local };
-    const dap = await attach(t, vm, { sourceMap, workspaceFolders: [functions] });
+    const dap = await rig.debug(t, vm, { sourceMap });
 
     const { answer, frame } = await holdRequest(vm, dap, copy);
     assert.equal(frame.source?.path, copy);
@@ -281,9 +231,9 @@ describe("a debug session", () => {
   });
 
   it("says so when gdb is killed, and the function runs on", patient, async (t) => {
-    const dap = await attach(t, vm);
+    const dap = await rig.debug(t, vm);
     const { answer } = await holdRequest(vm, dap);
-    await inGuest(vm, "sh", "-c", "kill -KILL $(pidof gdb)");
+    await rig.sh(vm, "kill -KILL $(pidof gdb)");
     await dap.output(/Debugging is over: .* was killed/);
     await dap.event("terminated");
     await assertAnswers(vm, answer);

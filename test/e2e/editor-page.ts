@@ -1,8 +1,10 @@
 // What a user sees and does in VS Code. Only this file knows the workbench's markup.
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
+import type { TestContext } from "node:test";
 import { type Browser, chromium, type Locator, type Page } from "playwright-core";
-import { artifacts } from "../lab/paths";
+import { startEditor } from "../lab/editor";
+import { artifacts, functions } from "../lab/paths";
 import { PATIENCE_MS, which } from "../lab/process";
 
 export class Workbench {
@@ -11,7 +13,24 @@ export class Workbench {
     readonly page: Page,
   ) {}
 
-  static async open(url: string): Promise<Workbench> {
+  /** A new window on the sample functions. Start it first, so that its last screenshot has the VMs. */
+  static async start(t: TestContext, address: string, PATH = process.env.PATH): Promise<Workbench> {
+    const settings = {
+      "grapnel.host": address,
+      "workbench.colorTheme": "Dark Modern",
+      "editor.minimap.enabled": false,
+    };
+    // Unless it was started from a command line, VS Code takes its PATH from a login shell.
+    const env = { PATH, VSCODE_CLI: "1" };
+    const editor = await startEditor({ workspace: functions, settings, env });
+    const opening = Workbench.open(editor.url);
+    t.after(() => opening.then((workbench) => workbench.close(t.name)).finally(editor.stop));
+    const workbench = await opening;
+    await workbench.showView();
+    return workbench;
+  }
+
+  private static async open(url: string): Promise<Workbench> {
     const executablePath = which("chromium") ?? which("chromium-browser");
     if (!executablePath) throw new Error("The editor's tests need chromium on PATH.");
     const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });

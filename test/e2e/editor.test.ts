@@ -3,65 +3,17 @@ import assert from "node:assert/strict";
 import { mkdtemp, symlink, writeFile } from "node:fs/promises";
 import { userInfo } from "node:os";
 import { basename, join } from "node:path";
-import { after, before, test, type TestContext } from "node:test";
+import { test, type TestContext } from "node:test";
 
-import {
-  type Backend,
-  expectText,
-  functions,
-  type Host,
-  markedLine,
-  missing,
-  serveSsh,
-  startHost,
-  type Vm,
-  type VmOptions,
-} from "../lab";
-import { startEditor } from "../lab/editor";
+import { expectText, markedLine, missing, serveSsh, type Vm, type VmOptions } from "../lab";
 import { Workbench } from "./editor-page";
+import { assertAnswers, Rig } from "./rig";
 
 const hypervisor = missing("firecracker") ? "qemu" : "firecracker";
+const rig = new Rig();
 
-let host: Host;
-let backend: Backend;
-
-before(async () => {
-  host = await startHost();
-  backend = await host.startBackend();
-});
-
-after(() => host.stop());
-
-async function startVm(t: TestContext, options: VmOptions): Promise<Vm> {
-  const vm = await host.startVm({ hypervisor, ...options });
-  t.after(() => vm.stop());
-  return vm;
-}
-
-/** A new window on the sample functions. Open it first, so that its last screenshot has the VMs. */
-async function openEditor(
-  t: TestContext,
-  address: string,
-  PATH = process.env.PATH,
-): Promise<Workbench> {
-  const settings = {
-    "grapnel.host": address,
-    "workbench.colorTheme": "Dark Modern",
-    "editor.minimap.enabled": false,
-  };
-  // Unless it was started from a command line, VS Code takes its PATH from a login shell.
-  const env = { PATH, VSCODE_CLI: "1" };
-  const editor = await startEditor({ workspace: functions, settings, env });
-  const opening = Workbench.open(editor.url);
-  t.after(() => opening.then((workbench) => workbench.close(t.name)).finally(editor.stop));
-  const workbench = await opening;
-  await workbench.showView();
-  return workbench;
-}
-
-async function assertAnswers(vm: Vm): Promise<void> {
-  assert.deepEqual(await vm.invoke(), { status: 200, body: vm.sample.good.answer });
-}
+const startVm = (t: TestContext, options: VmOptions): Promise<Vm> =>
+  rig.vm(t, { hypervisor, ...options });
 
 /** Sends bad requests, one at a time, until `done`. Resolves when the last has been answered. */
 async function sendBadRequests(vm: Vm, done: AbortSignal): Promise<void> {
@@ -70,7 +22,7 @@ async function sendBadRequests(vm: Vm, done: AbortSignal): Promise<void> {
 
 test("a failing function is debugged at a click, and answers afterwards", async (t) => {
   t.diagnostic(`hypervisor: ${hypervisor}`);
-  const ui = await openEditor(t, backend.address);
+  const ui = await Workbench.start(t, rig.backend.address);
   await startVm(t, { name: "ambient-light", function: "c" });
   const vm = await startVm(t, { name: "checkout" });
   const { bad, source } = vm.sample;
@@ -115,9 +67,9 @@ test("a failing function is debugged at a click, and answers afterwards", async 
 });
 
 test("the user picks among several functions, and Stop leaves the one running", async (t) => {
-  const ui = await openEditor(t, backend.address);
+  const ui = await Workbench.start(t, rig.backend.address);
   const vm = await startVm(t, { name: "two-functions", function: "c", ssh: true });
-  const decoy = host.spawn([...vm.ssh(), "_HANDLER=decoy exec cat"]);
+  const decoy = rig.host.spawn([...vm.ssh(), "_HANDLER=decoy exec cat"]);
   t.after(() => decoy.kill());
   decoy.stdin.write("up\n");
   await expectText(decoy.stdout, /up/);
@@ -143,8 +95,8 @@ test("the user picks among several functions, and Stop leaves the one running", 
 });
 
 test("over ssh, terminals are independent and follow their size", async (t) => {
-  const { url, env } = await serveSsh(host);
-  const ui = await openEditor(t, url, env.PATH);
+  const { url, env } = await serveSsh(rig.host);
+  const ui = await Workbench.start(t, url, env.PATH);
   const vm = await startVm(t, { name: "remote" });
 
   await ui.clickRowButton(vm.name, "Open Terminal");
@@ -162,7 +114,7 @@ test("over ssh, terminals are independent and follow their size", async (t) => {
 });
 
 test("a paused VM is waited for, and its name stays plain text", async (t) => {
-  const ui = await openEditor(t, backend.address);
+  const ui = await Workbench.start(t, rig.backend.address);
   const name = "$(bug)[x](command:x)";
   const vm = await startVm(t, { name, hypervisor: "qemu" });
   await vm.pause();
@@ -181,12 +133,12 @@ test("a paused VM is waited for, and its name stays plain text", async (t) => {
 });
 
 test("without a backend, one is offered under sudo, and followed as it comes and goes", async (t) => {
-  const directory = await mkdtemp(join(host.state, "no backend; "));
+  const directory = await mkdtemp(join(rig.host.state, "no backend; "));
   const socket = join(directory, "grapnel.sock");
   // The real sudo would start a backend on this machine, not on the lab's host.
   const sudo = '#!/bin/sh\nprintf "<%s>" "$@"; echo; echo "sudo: refused"; exit 1\n';
   await writeFile(join(directory, "sudo"), sudo, { mode: 0o755 });
-  const ui = await openEditor(t, socket, `${directory}:${process.env.PATH ?? ""}`);
+  const ui = await Workbench.start(t, socket, `${directory}:${process.env.PATH ?? ""}`);
   const vm = await startVm(t, { name: "waiting" });
   const start = ui.view.getByRole("button", { name: "Start Backend" });
 
@@ -196,12 +148,12 @@ test("without a backend, one is offered under sudo, and followed as it comes and
   await ui.terminal(/sudo: refused.*Press Enter/).waitFor();
   await ui.screenshot("no-backend");
 
-  const second = await host.startBackend({ socket: "/run/grapnel/second.sock" });
+  const second = await rig.host.startBackend({ socket: "/run/grapnel/second.sock" });
   await symlink(second.address, socket);
   await ui.row(vm.name, "running").waitFor();
 
   await second.stop();
   await ui.row(vm.name).waitFor({ state: "hidden" });
-  await host.startBackend({ socket: "/run/grapnel/second.sock" });
+  await rig.host.startBackend({ socket: "/run/grapnel/second.sock" });
   await ui.row(vm.name, "running").waitFor();
 });

@@ -10,6 +10,7 @@ import {
   functions,
   grapnel,
   type Host,
+  markedLine,
   PATIENCE_MS,
   startHost,
   type Vm,
@@ -127,9 +128,20 @@ export class Rig {
   }
 }
 
+export async function assertAnswers(vm: Vm, answer = vm.invoke()): Promise<void> {
+  assert.deepEqual(await answer, { status: 200, body: vm.sample.good.answer });
+}
+
+/** Sends a request, and holds it at a breakpoint that stays set. */
+export async function holdRequest(vm: Vm, dap: DapClient, path = vm.sample.source) {
+  await dap.setBreakpoints(path, { line: markedLine(vm.sample, "every-request") });
+  const answer = vm.invoke();
+  return { answer, ...(await dap.stopped()) };
+}
+
 /** The function answers, and the guest's kernel has had nothing to complain of. */
 export async function assertHealthy(vm: Vm): Promise<void> {
-  assert.deepEqual(await vm.invoke(), { status: 200, body: vm.sample.good.answer });
+  await assertAnswers(vm);
   assert.doesNotMatch(
     await vm.console(),
     /WARNING|BUG|Oops|blocked for more than|stall|nobody cared|function ended/,
