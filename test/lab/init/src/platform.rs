@@ -89,6 +89,8 @@ impl Platform {
         Response {
             status: 200,
             headers: vec![
+                // The C++ client under those for Node and Python crashes without it.
+                ("Content-Type", "application/json".to_owned()),
                 ("Lambda-Runtime-Aws-Request-Id", id),
                 ("Lambda-Runtime-Deadline-Ms", deadline.to_string()),
                 ("Lambda-Runtime-Invoked-Function-Arn", ARN.to_owned()),
