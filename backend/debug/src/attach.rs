@@ -37,13 +37,18 @@ pub async fn plan<'a>(guest: &'a dyn Guest, client: &Value, arguments: &Value) -
         .context("\"process\" and \"runtime\" take a name, \"symbols\" a path, \"sourceMap\" an object of paths, and \"workspaceFolders\" a list of paths")?
         .unwrap_or_default();
     let pid = parse_pid(&arguments.pid)?;
-    let chosen = arguments.runtime.as_deref().map(runtimes::named).transpose()?;
+    let chosen = guest
+        .as_core()
+        .map(|_| "native")
+        .or(arguments.runtime.as_deref())
+        .map(runtimes::named)
+        .transpose()?;
     let folders = arguments.workspace_folders.unwrap_or_else(|| vec![".".into()]);
     let source_map = arguments.source_map.unwrap_or_default();
     let sources = spawn_blocking(move || Sources::new(&folders, source_map));
 
     let overview = guest.overview().await?;
-    let process = target::choose(&overview.processes, pid, arguments.process.as_deref())?;
+    let process = target::choose(&overview.processes, pid, arguments.process.as_deref(), "\"pid\"")?;
     let mut debuggee = Debuggee::new(guest, process.clone(), sources.await?, client.clone());
     debuggee.symbols = arguments.symbols;
     let failed = || format!("cannot debug {} (pid {})", process.name, process.pid);

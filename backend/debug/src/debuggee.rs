@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
+use crate::cores::SavedCore;
 use crate::guest::{Exit, Guest, Pipe, Process};
 use crate::sources::Sources;
 
@@ -34,6 +35,11 @@ impl<'a> Debuggee<'a> {
     pub fn new(guest: &'a dyn Guest, process: Process, sources: Sources, client: Value) -> Self {
         let (debuggers, facts) = Default::default();
         Self { guest, debuggers, process, facts, sources: sources.into(), client, symbols: None }
+    }
+
+    /// The dump, if it is one and not a live process.
+    pub fn core(&self) -> Option<&SavedCore> {
+        self.guest.as_core()
     }
 
     pub async fn examine(&mut self) -> Result<()> {

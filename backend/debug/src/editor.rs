@@ -28,7 +28,7 @@ pub struct Editor<'a> {
     client: &'a Client,
     debuggee: &'a Debuggee<'a>,
     attach: &'a Request,
-    debugger: &'a str,
+    pub(crate) debugger: &'a str,
     pub(crate) deployed: Deployed<'a>,
     pub(crate) state: watch::Sender<State>,
     queue: mpsc::UnboundedSender<Request>,
@@ -58,8 +58,13 @@ impl<'a> Editor<'a> {
     /// Answers the client's `attach`. `capabilities` are those that differ from the usual.
     pub async fn attached(&self, capabilities: Value) {
         let (process, debugger) = (&self.debuggee.process, self.debugger);
-        self.say(&format!("Attached to {} (pid {}) with {debugger}. It runs on.", process.name, process.pid))
-            .await;
+        self.say(&match self.debuggee.core() {
+            Some(_) => format!("Opened a core dump of {} with {debugger}.", process.name),
+            None => {
+                format!("Attached to {} (pid {}) with {debugger}. It runs on.", process.name, process.pid)
+            }
+        })
+        .await;
         self.client.event("capabilities", json!({ "capabilities": capabilities })).await;
         self.state.send_replace(State::Running);
         self.client.respond(self.attach, Ok(Value::Null)).await;

@@ -10,6 +10,8 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, LocalBoxFuture, Shared};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 
+use crate::cores::SavedCore;
+
 /// A process of the guest.
 #[derive(Clone, Debug, Default)]
 pub struct Process {
@@ -35,6 +37,10 @@ pub trait Guest {
 
     /// Runs `command` in the overlay; with `debuggee`, as a debugger of that process.
     fn spawn(&self, command: Vec<String>, debuggee: Option<u32>) -> LocalBoxFuture<'_, Result<Pipe>>;
+
+    fn as_core(&self) -> Option<&SavedCore> {
+        None
+    }
 }
 
 /// Completes when a command has exited, with the cause if it failed.

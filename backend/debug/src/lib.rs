@@ -4,6 +4,7 @@
 //! between the [`debuggee`] and the [`editor`].
 
 mod attach;
+mod cores;
 mod dap;
 mod debuggee;
 mod editor;
@@ -11,6 +12,7 @@ mod guest;
 mod runtimes;
 mod session;
 mod sources;
+mod symbols;
 mod target;
 mod untrusted;
 
@@ -21,6 +23,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
+pub use crate::cores::{SavedCore, save_core};
 use crate::dap::client::Client;
 use crate::dap::{Request, refusal};
 pub use crate::guest::{Guest, Overview, Pipe, Process};

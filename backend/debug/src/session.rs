@@ -10,13 +10,13 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::attach::Plan;
 use crate::dap::client::Client;
-use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, Request, THREAD_DUMP, items, refusal};
+use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, Request, SAVE_CORE, THREAD_DUMP, items, refusal};
 use crate::editor::{Editor, State};
 
 /// Reading a large program's symbols takes minutes in an emulated guest.
 const ATTACH_LIMIT: Duration = Duration::from_secs(300);
 
-const FOR_THE_RUNTIME: [&str; 21] = [
+const FOR_THE_RUNTIME: &[&str] = &[
     "setFunctionBreakpoints",
     "setInstructionBreakpoints",
     "continue",
@@ -38,6 +38,7 @@ const FOR_THE_RUNTIME: [&str; 21] = [
     CATCH_FAILURE,
     INVOCATION_EVENT,
     THREAD_DUMP,
+    SAVE_CORE,
 ];
 
 pub enum End {
@@ -103,6 +104,8 @@ async fn dispatch(editor: &Editor<'_>, mut request: Request) {
     let outcome = match &*request.command {
         "configurationDone" => Ok(Value::Null),
         "setExceptionBreakpoints" => Ok(json!({ "breakpoints": [] })),
+        // Only gdb gives up its threads' registers, and the guest has no need to know a local path.
+        SAVE_CORE if editor.debugger != "gdb" => Err(refusal(SAVE_CORE)),
         "source" => editor.deployed.content(&request.arguments).await,
         "setBreakpoints" => match editor.deployed.guest_path(&request.arguments["source"]) {
             Ok(path) => {

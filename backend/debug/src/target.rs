@@ -6,8 +6,13 @@ use crate::Process;
 
 const MAX_LISTED: usize = 20;
 
-/// The process with `pid`, else the one called `name`, else the VM's function.
-pub fn choose<'a>(processes: &'a [Process], pid: Option<u32>, name: Option<&str>) -> Result<&'a Process> {
+/// The process with `pid`, else the one called `name`, else the VM's function. `setting` is how the user gives a pid.
+pub fn choose<'a>(
+    processes: &'a [Process],
+    pid: Option<u32>,
+    name: Option<&str>,
+    setting: &str,
+) -> Result<&'a Process> {
     let (mut fitting, wanted): (Vec<_>, _) = match (pid, name) {
         (Some(pid), _) => (processes.iter().filter(|p| p.pid == pid).collect(), format!("has pid {pid}")),
         (None, Some(name)) => {
@@ -24,10 +29,10 @@ pub fn choose<'a>(processes: &'a [Process], pid: Option<u32>, name: Option<&str>
     match fitting[..] {
         [process] => Ok(process),
         [] => bail!(
-            "no process in the guest {wanted}. Set \"pid\" or \"process\" to one of: {}",
+            "no process in the guest {wanted}. Set {setting} to one of: {}",
             list(processes.iter().filter(|process| !process.command.is_empty()).collect())
         ),
-        _ => bail!("more than one process {wanted}. Set \"pid\" to one of: {}", list(fitting)),
+        _ => bail!("more than one process {wanted}. Set {setting} to one of: {}", list(fitting)),
     }
 }
 
@@ -59,7 +64,7 @@ mod tests {
     #[test]
     fn chooses_by_pid_then_name_then_mark() {
         let all = [process(1, "init", false), process(6, "cart", false), process(7, "cart", true)];
-        let pid = |pid, name| choose(&all, pid, name).unwrap().pid;
+        let pid = |pid, name| choose(&all, pid, name, "\"pid\"").unwrap().pid;
         assert_eq!(pid(None, None), 7);
         assert_eq!(pid(None, Some("cart")), 7);
         assert_eq!(pid(None, Some("init-in-full")), 1);
@@ -69,7 +74,7 @@ mod tests {
     #[test]
     fn an_error_lists_the_candidates() {
         let all = [process(1, "init", false), process(6, "a", true), process(7, "b", true)];
-        let error = |pid, name| choose(&all, pid, name).unwrap_err().to_string();
+        let error = |pid, name| choose(&all, pid, name, "\"pid\"").unwrap_err().to_string();
         assert_eq!(
             error(None, None),
             "more than one process looks like the function. Set \"pid\" to one of: 6 (a), 7 (b)"

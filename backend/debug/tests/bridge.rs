@@ -3,21 +3,37 @@
 use std::cell::Cell;
 
 use anyhow::{Context, Result};
-use grapnel_debug::{Guest, Process, bridge};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use grapnel_debug::{Guest, Overview, Pipe, Process, bridge};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, split};
 
+const DEPLOYED: &str = "int main;\n";
+
+/// It has the files /build/main.c and /var/task/extra.c.
 struct FakeGuest(Cell<Option<DuplexStream>>);
 
 impl Guest for FakeGuest {
-    async fn processes(&self) -> Result<Vec<Process>> {
-        let (name, executable) = ("cart".to_owned(), "/cart".to_owned());
-        Ok(vec![Process { pid: 7, command: vec![name.clone()], name, executable, function: true }])
+    fn overview(&self) -> LocalBoxFuture<'_, Result<Overview>> {
+        let process = Process { pid: 7, name: "cart".into(), function: true, ..Process::default() };
+        async { Ok(Overview { processes: vec![process], stop_limit: None }) }.boxed_local()
     }
 
-    async fn start_debugger(&self, _: &[&str], _: u32) -> Result<DuplexStream> {
-        self.0.take().context("one debugger is enough")
+    fn spawn(&self, command: Vec<String>, _: Option<u32>) -> LocalBoxFuture<'_, Result<Pipe>> {
+        async move {
+            let output = match &*command[1] {
+                "describe" => json!({ "guest_free_mib": 100, "sections": [".debug_info"] }).to_string(),
+                "find" => json!(["/var/task/extra.c"]).to_string(),
+                "read" => DEPLOYED.to_owned(),
+                _ => return Ok(Pipe::new(self.0.take().context("one debugger is enough")?, async { Ok(()) })),
+            };
+            let (theirs, mut ours) = duplex(1 << 10);
+            ours.write_all(output.as_bytes()).await?;
+            Ok(Pipe::new(theirs, async { Ok(()) }))
+        }
+        .boxed_local()
     }
 }
 
@@ -70,7 +86,8 @@ async fn play(script: impl AsyncFnOnce(Peer, Peer)) -> Result<()> {
     let ((client, stdio), (gdb, stream)) = (duplex(1 << 20), duplex(1 << 20));
     let (input, output) = split(stdio);
     let script = script(Peer(BufReader::new(client)), Peer(BufReader::new(gdb)));
-    tokio::join!(bridge(input, output, FakeGuest(Some(stream).into())), script).0
+    let guest = FakeGuest(Some(stream).into());
+    tokio::join!(bridge(input, output, &guest), script).0
 }
 
 /// Attaches to a program built from `/build/main.c`, and returns the workspace that has that file.
@@ -78,9 +95,12 @@ async fn attach(client: &mut Peer, gdb: &mut Peer) -> TempDir {
     let workspace = TempDir::new().unwrap();
     std::fs::write(workspace.path().join("main.c"), "").unwrap();
     client.request("attach", json!({ "workspaceFolders": [workspace.path()] })).await;
-    let attach = gdb.until("command", "grapnel/attach").await;
-    gdb.event("grapnel/sources", json!({ "paths": ["/build/main.c", "/etc/passwd"] })).await;
-    gdb.answer(&attach, Value::Null).await;
+    let mut request = Value::Null;
+    while request["command"] != "grapnel/sources" {
+        request = gdb.next().await;
+        gdb.event("grapnel/sources", json!({ "paths": ["/build/main.c", "/etc/passwd"] })).await;
+        gdb.answer(&request, Value::Null).await;
+    }
     client.until("event", "initialized").await;
     workspace
 }
@@ -134,6 +154,30 @@ async fn only_workspace_paths_reach_the_editor() {
 }
 
 #[tokio::test]
+async fn the_deployed_file_is_shown_or_compared() {
+    let end = play(async |mut client, mut gdb| {
+        let workspace = attach(&mut client, &mut gdb).await;
+        client.request("stackTrace", json!({ "threadId": 1 })).await;
+        let request = gdb.next().await;
+        gdb.answer(&request, json!({ "stackFrames": [{ "source": { "path": "/var/task/extra.c" } }] })).await;
+        let source = client.next().await["body"]["stackFrames"][0]["source"].take();
+        assert_eq!((&source["name"], &source["path"]), (&json!("extra.c"), &Value::Null));
+        client.request("source", json!({ "sourceReference": source["sourceReference"] })).await;
+        assert_eq!(client.next().await["body"]["content"], DEPLOYED);
+
+        let breakpoints = |source| json!({ "source": source, "breakpoints": [{ "line": 1 }] });
+        client.request("setBreakpoints", breakpoints(source)).await;
+        assert_eq!(gdb.next().await["arguments"]["source"]["path"], "/var/task/extra.c");
+        client.request("setBreakpoints", breakpoints(json!({ "path": workspace.path().join("main.c") }))).await;
+        let warning = client.next().await["body"]["output"].to_string();
+        assert!(warning.contains("main.c differs from the deployed file, from line 1"), "{warning}");
+        drop(client);
+        while !gdb.next().await.is_null() {}
+    });
+    end.await.unwrap();
+}
+
+#[tokio::test]
 async fn stop_is_only_an_end_of_input_to_the_debugger() {
     for command in ["disconnect", "terminate"] {
         let end = play(async |mut client, mut gdb| {
@@ -156,7 +200,7 @@ async fn stop_is_only_an_end_of_input_to_the_debugger() {
 async fn stop_cancels_an_attach_that_hangs() {
     let end = play(async |mut client, mut gdb| {
         client.request("attach", json!({ "pid": "7", "workspaceFolders": [] })).await;
-        gdb.until("command", "grapnel/attach").await;
+        gdb.until("command", "grapnel/sources").await;
         client.request("disconnect", json!({})).await;
         assert_eq!(client.next().await["message"], "cancelled");
         assert_eq!(gdb.next().await, Value::Null);

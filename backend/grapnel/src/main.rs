@@ -30,3 +30,7 @@ fn main() -> ExitCode {
         ExitCode::from(failure)
     })
 }
+
+fn default_image() -> std::io::Result<std::path::PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("tools.ext4"))
+}

@@ -46,7 +46,7 @@ pub fn facts(process: &Process) -> Result<Facts> {
     Ok(Facts {
         executable,
         sections: sections.map(str::to_owned).collect(),
-        build_id: build_id.map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect()),
+        build_id: build_id.map(hex::encode),
         libraries: libraries.into_iter().collect(),
         directory: process.link("cwd")?,
         environment: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),

@@ -1,7 +1,8 @@
-//! `read` and `find`: the files in a process's root.
+//! `read`, `find` and `memory`: the files in a process's root, and its memory.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Result, ensure};
@@ -19,6 +20,13 @@ pub fn read(process: &Process, path: &str) -> Result<()> {
     let place = process.open_file(path, OFlags::PATH)?;
     ensure!(place.metadata()?.is_file(), "it is not a regular file");
     std::io::copy(&mut File::open(by_descriptor(&place))?, &mut raw_stdout()?)?;
+    Ok(())
+}
+
+pub fn read_memory(process: &Process, address: u64, length: u64) -> Result<()> {
+    let mut memory = File::open(process.path("mem"))?;
+    memory.seek(SeekFrom::Start(address))?;
+    std::io::copy(&mut memory.take(length), &mut raw_stdout()?)?;
     Ok(())
 }
 

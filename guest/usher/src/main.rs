@@ -1,11 +1,14 @@
 //! The usher: a static program in the tools image that does for the bridge what takes a process in
 //! the guest. It is called as `grapnel-usher VERB PID ARGUMENTS…`, and talks on stdin and stdout.
 
+mod core;
+mod delve;
 mod describe;
 mod files;
 mod ports;
 mod process;
 mod relay;
+mod symbols;
 
 use std::process::ExitCode;
 
@@ -30,6 +33,10 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("describe", []) => describe::describe(&process),
         ("read", [path]) => files::read(&process, path),
         ("find", [suffix, paths @ ..]) => files::find(&process, suffix, paths),
+        ("memory", [address, length]) => files::read_memory(&process, address.parse()?, length.parse()?),
+        ("symbols", [build_id, size]) => symbols::hold(build_id, size.parse()?),
+        ("core", []) => core::dump(&process),
+        ("delve", []) => delve::run(),
         ("connect", [port]) => relay::relay(ports::connect(&process, port.parse()?)?, None),
         _ => bail!(
             "the tools image is of another version, and cannot {verb:?}; use the one that came with this program"

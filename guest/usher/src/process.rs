@@ -122,6 +122,10 @@ impl Mapping {
         self.name.starts_with('/')
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.permissions.ends_with('s')
+    }
+
     pub fn is_code(&self) -> bool {
         self.permissions.contains('x')
     }

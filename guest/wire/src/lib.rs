@@ -1,8 +1,10 @@
 //! The channel's messages. Many streams share the one channel, and each stream is one request.
 
+mod dump;
 mod facts;
 mod frame;
 
+pub use dump::{Piece, ThreadRegisters};
 pub use facts::{Facts, USHER};
 pub use frame::{Decoder, MAX_FRAME, encode};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,5 @@
 // The functions in test/functions, and what tests know about them.
+import { go } from "./go";
 import { c, rust } from "./native";
 import type { Sample } from "./sample";
 
@@ -7,4 +8,5 @@ export { BUILD_PATH, markedLine, type Sample } from "./sample";
 export const SAMPLES = {
   rust,
   c,
+  go,
 } satisfies Record<string, Sample>;

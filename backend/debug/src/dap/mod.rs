@@ -13,6 +13,11 @@ pub const CATCH_FAILURE: &str = "grapnel/catchFailure";
 pub const INVOCATION_EVENT: &str = "grapnel/invocationEvent";
 /// Gives the stacks of all threads, as `{ "text": … }`.
 pub const THREAD_DUMP: &str = "grapnel/threadDump";
+/// Saves a core dump as the local directory `path`.
+pub const SAVE_CORE: &str = "grapnel/saveCore";
+
+/// Lambda's own limit is 6 MB.
+pub const MAX_EVENT: usize = 32 << 20;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Request {
@@ -37,6 +42,10 @@ pub fn refusal(command: &str) -> String {
         "launch" | "restart" => {
             "Grapnel never starts or restarts a function; use an \"attach\" request".to_owned()
         }
+        THREAD_DUMP => {
+            "this debugger makes no thread dumps; pause, and open the threads in the call stack".to_owned()
+        }
+        SAVE_CORE => "this debugger saves no cores; stop it, and save the core then".to_owned(),
         _ => format!("the request {command:?} is not supported here"),
     }
 }

@@ -1,5 +1,6 @@
 //! The languages that can be debugged: a module and a row in [`RUNTIMES`] for each.
 
+mod go;
 mod native;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +11,7 @@ use crate::debuggee::Debuggee;
 use crate::editor::Editor;
 
 /// The first that recognises a process debugs it.
-const RUNTIMES: &[Runtime] = &[native::RUNTIME];
+const RUNTIMES: &[Runtime] = &[go::RUNTIME, native::RUNTIME];
 
 pub struct Runtime {
     /// What `runtime` in the `attach` request calls it.

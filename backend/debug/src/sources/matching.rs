@@ -124,7 +124,7 @@ impl<'a> Hypothesis<'a> {
 
     fn explains_most_of(&self, family_sizes: &HashMap<Family, usize>) -> bool {
         let families: HashSet<_> = self.pairs.iter().map(|(guest, _)| family(guest)).collect();
-        2 * self.pairs.len() >= families.iter().map(|family| family_sizes[family]).sum()
+        2 * self.pairs.len() >= families.iter().map(|family| family_sizes[family]).sum::<usize>()
     }
 
     /// Higher is better.

@@ -2,7 +2,7 @@
 
 mod deployed;
 mod matching;
-mod workspace;
+pub mod workspace;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
@@ -12,6 +12,7 @@ pub use deployed::Deployed;
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_NAMESAKES: usize = 3;
 
+#[derive(Default)]
 pub struct Sources {
     /// The function's name, which its directory in the workspace may have too.
     pub program: String,
@@ -37,7 +38,7 @@ impl Sources {
         };
         Self {
             program: String::new(),
-            workspace: workspace::files(&folders),
+            workspace: workspace::files(&folders, &["target", "node_modules"]).collect(),
             folders,
             rules: source_map.into_iter().filter_map(rule).collect(),
             files: BTreeMap::new(),
@@ -66,6 +67,10 @@ impl Sources {
         mapped.sort_by_key(|(guest, _)| self.rule(&normalise(Path::new(guest))).is_some());
         let entry = |(guest, local): (&String, &PathBuf)| Some((local.canonicalize().ok()?, guest.clone()));
         self.by_local = mapped.into_iter().filter_map(entry).collect();
+    }
+
+    pub fn folders(&self) -> &[PathBuf] {
+        &self.folders
     }
 
     /// The user's files.
@@ -119,8 +124,7 @@ impl Sources {
     }
 }
 
-const NO_DEBUG_INFORMATION: &str =
-    "The program has no debug information. Deploy a build that has it, to use line breakpoints.";
+const NO_DEBUG_INFORMATION: &str = "The program has no debug information. Deploy a build that has it, or put the unstripped file in the workspace.";
 
 /// Resolves `.` and `..` without looking at any file.
 fn normalise(path: &Path) -> PathBuf {

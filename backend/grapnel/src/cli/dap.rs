@@ -1,12 +1,14 @@
 //! `dap`: the debug bridge on stdin and stdout.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use grapnel_debug::bridge;
+use grapnel_debug::{Guest, SavedCore, bridge};
 
-use super::Target;
-use super::guest::RemoteGuest;
-use crate::client::Host;
+pub async fn serve(guest: &dyn Guest) -> Result<()> {
+    bridge(tokio::io::stdin(), tokio::io::stdout(), guest).await
+}
 
-pub async fn run(host: Host, target: Target) -> Result<()> {
-    bridge(tokio::io::stdin(), tokio::io::stdout(), &RemoteGuest::new(host, target)).await
+pub async fn serve_core(directory: PathBuf) -> Result<()> {
+    serve(&SavedCore { directory, tools: crate::default_image()? }).await
 }

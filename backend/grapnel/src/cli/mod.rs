@@ -1,7 +1,9 @@
 //! The commands.
 
+mod core;
 mod dap;
 mod exec;
+mod forward;
 mod guest;
 mod reports;
 mod target;
@@ -14,6 +16,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use grapnel_attachment::injector;
 
+use self::guest::RemoteGuest;
 use self::target::Target;
 use crate::client::Host;
 use crate::{api, server};
@@ -61,7 +64,35 @@ pub enum Command {
         json: bool,
     },
     /// Speak the Debug Adapter Protocol on stdin and stdout
-    Dap(Target),
+    #[command(override_usage = "grapnel dap [OPTIONS] <VM>\n       grapnel dap --core <DIRECTORY>")]
+    Dap {
+        #[command(flatten)]
+        target: Option<Target>,
+        /// Debug a dump that `grapnel core` saved, with no VM or backend
+        #[arg(long, value_name = "DIRECTORY", conflicts_with = "Target")]
+        core: Option<PathBuf>,
+    },
+    /// Save a core dump of the function, with its libraries, and let it run on
+    Core {
+        #[command(flatten)]
+        target: Target,
+        /// The directory to create
+        directory: PathBuf,
+        /// Dump this guest process
+        #[arg(long)]
+        pid: Option<u32>,
+    },
+    /// Reach a TCP port in the function's network namespace, from this machine's loopback address
+    Forward {
+        #[command(flatten)]
+        target: Target,
+        /// The same number on both sides, or LOCAL:GUEST; a local 0 takes any free port
+        #[arg(value_name = "PORT")]
+        ports: forward::Ports,
+        /// Use the network namespace of this guest process
+        #[arg(long)]
+        pid: Option<u32>,
+    },
     /// Attach now, so that later commands start at once; they also attach by themselves
     Attach(Target),
     /// End every command in the VM, and remove all that attaching added
@@ -126,7 +157,14 @@ impl Arguments {
             Command::Shell(place) => return exec::run(&host, place, Vec::new()).await,
             Command::Exec { place, command } => return exec::run(&host, place, command).await,
             Command::Ps { target, json } => reports::processes(&host, target, json).await?,
-            Command::Dap(target) => dap::run(host, target).await?,
+            Command::Dap { target: Some(target), .. } => dap::serve(&RemoteGuest::new(host, target)).await?,
+            Command::Dap { core, .. } => dap::serve_core(core.unwrap_or_default()).await?,
+            Command::Core { target, directory, pid } => {
+                core::save(&RemoteGuest::new(host, target), pid, &directory).await?
+            }
+            Command::Forward { target, ports, pid } => {
+                forward::run(&RemoteGuest::new(host, target), ports, pid).await?
+            }
             Command::Attach(target) => {
                 target.attach(&mut host.client().await?, String::new()).await?;
                 eprintln!("{0} is attached; try `grapnel shell {0}`", target.vm);

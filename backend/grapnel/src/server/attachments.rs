@@ -31,11 +31,7 @@ pub struct Attachments {
 
 impl Attachments {
     pub fn new(idle_limit: Duration) -> Result<Self> {
-        Ok(Self {
-            by_id: Arc::default(),
-            default_image: std::env::current_exe()?.with_file_name("tools.ext4"),
-            idle_limit,
-        })
+        Ok(Self { by_id: Arc::default(), default_image: crate::default_image()?, idle_limit })
     }
 
     pub fn open_default_image(&self) -> Result<File> {

@@ -9,6 +9,7 @@ mod code;
 mod proxy;
 mod tracees;
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -47,7 +48,10 @@ pub fn stand_guard(stop_limit: Option<Duration>) -> Result<()> {
         return proxy::divert_tracing()
             .context("the guest kernel needs seccomp filters for a debugger to be safe");
     };
-    let seized = ptrace::seize(debugger, Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_EXITKILL);
+    let seized = ptrace::seize(
+        debugger,
+        Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_EXITKILL,
+    );
     seized
         .inspect_err(|_| _ = kill(debugger, Signal::SIGKILL))
         .context("the guest does not allow tracing")?;
@@ -61,27 +65,38 @@ pub fn stand_guard(stop_limit: Option<Duration>) -> Result<()> {
 
 /// Returns the debugger's exit code.
 fn supervise(debugger: Pid, tracees: &mut Tracees, stop_limit: Option<Duration>) -> i32 {
-    let (mut proxy, mut is_calling, mut hung_up, mut killed) = (Proxy::new(debugger), false, None, false);
+    let (mut proxy, mut hung_up, mut killed) = (Proxy::new(debugger), None, false);
+    // The debugger's threads, and those of them that wait for us to make a call.
+    let (mut threads, mut callers) = (BTreeSet::from([debugger]), Vec::new());
     loop {
         while let Some((pid, status)) = next_event() {
-            if pid != debugger {
+            // A new thread may stop before its parent tells of it.
+            if !threads.contains(&pid) && !tracees.has(Some(pid)) && is_thread_of(debugger, pid) {
+                threads.insert(pid);
+            }
+            if !threads.contains(&pid) {
                 tracees.note(pid, status);
                 let _ = kill(debugger, Signal::SIGCHLD);
+            } else if status >> 16 == libc::PTRACE_EVENT_SECCOMP {
+                callers.push(pid);
+            } else if libc::WIFSTOPPED(status) {
+                let signal = if status >> 16 == 0 { libc::WSTOPSIG(status) } else { 0 };
+                raw_ptrace(libc::PTRACE_CONT, pid, 0, signal as u64);
+            } else if pid != debugger {
+                threads.remove(&pid);
             } else if libc::WIFEXITED(status) {
                 return libc::WEXITSTATUS(status);
-            } else if libc::WIFSIGNALED(status) {
-                return 128 + libc::WTERMSIG(status);
-            } else if status >> 16 == libc::PTRACE_EVENT_SECCOMP {
-                is_calling = true;
             } else {
-                let signal = if status >> 16 == 0 { libc::WSTOPSIG(status) } else { 0 };
-                raw_ptrace(libc::PTRACE_CONT, debugger, 0, signal as u64);
+                return 128 + libc::WTERMSIG(status);
             }
         }
-        if is_calling && proxy.answer(tracees) {
-            is_calling = false;
-            raw_ptrace(libc::PTRACE_CONT, debugger, 0, 0);
-        }
+        callers.retain(|caller| {
+            let is_answered = proxy.answer(*caller, tracees);
+            if is_answered {
+                raw_ptrace(libc::PTRACE_CONT, *caller, 0, 0);
+            }
+            !is_answered
+        });
 
         let overstay =
             tracees.stopped_since().zip(stop_limit).and_then(|(since, limit)| since.checked_add(limit));
@@ -102,6 +117,10 @@ fn supervise(debugger: Pid, tracees: &mut Tracees, stop_limit: Option<Duration>)
             hung_up.get_or_insert(Instant::now() + DETACH_PATIENCE);
         }
     }
+}
+
+fn is_thread_of(process: Pid, thread: Pid) -> bool {
+    std::fs::exists(format!("/proc/{process}/task/{thread}")).unwrap_or(false)
 }
 
 /// Gives SIGCHLD, SIGHUP, or -1 at the deadline.

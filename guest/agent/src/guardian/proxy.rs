@@ -58,9 +58,9 @@ impl Proxy {
         Self { debugger, memory: None }
     }
 
-    /// Deals with the call that the debugger is stopped in. Returns false if it must wait on.
-    pub fn answer(&mut self, tracees: &mut Tracees) -> bool {
-        let Ok(call) = ptrace::getregs(self.debugger) else { return true };
+    /// Deals with the call that this thread of the debugger is stopped in. Returns false if it must wait on.
+    pub fn answer(&mut self, thread: Pid, tracees: &mut Tracees) -> bool {
+        let Ok(call) = ptrace::getregs(thread) else { return true };
         if self.memory.is_none() {
             self.memory = open_memory(self.debugger.as_raw() as u32).ok();
         }
@@ -75,7 +75,7 @@ impl Proxy {
             // With no call number, the kernel skips the call and returns what we set.
             Answer::Result(result) => {
                 _ = ptrace::setregs(
-                    self.debugger,
+                    thread,
                     user_regs_struct { orig_rax: u64::MAX, rax: result as u64, ..call },
                 )
             }

@@ -111,6 +111,9 @@ impl Tracees {
                 _ => {}
             }
         }
+        if request == PTRACE_DETACH {
+            self.take_back_trap();
+        }
         let result = raw_ptrace(request, pid, address, data);
         match request {
             PTRACE_ATTACH | PTRACE_SEIZE if result == 0 => _ = self.threads.insert(pid, Thread::default()),
@@ -123,6 +126,7 @@ impl Tracees {
     /// Lets go of whatever the debugger did not.
     pub fn release(mut self) {
         self.stop_all();
+        self.take_back_trap();
         let leader = |pid: &Pid| Some(Status::read(pid.as_raw() as u32).ok()?.number("Tgid"));
         for process in self.threads.keys().filter_map(leader).collect::<BTreeSet<u32>>() {
             let _ = remove_breakpoints(process);
@@ -134,6 +138,30 @@ impl Tracees {
             self.threads.into_iter().map(|(pid, thread)| (pid, thread.mend(pid))).collect();
         for (pid, signal) in signals {
             raw_ptrace(PTRACE_DETACH, pid, 0, signal as u64);
+        }
+    }
+
+    /// Delve interrupts a process with SIGTRAP. One that is still on its way would end it.
+    fn take_back_trap(&self) {
+        let has_trap = |pid: Pid, set: &str| {
+            let signals =
+                Status::read(pid.as_raw() as u32).map(|status| u64::from_str_radix(status.field(set), 16));
+            matches!(signals, Ok(Ok(signals)) if signals & 1 << (SIGTRAP - 1) != 0)
+        };
+        // With all stopped, the one that we resume takes a signal before it runs any code.
+        if self.threads.values().any(|thread| thread.stop.is_none()) {
+            return;
+        }
+        let Some(&pid) = self.threads.keys().find(|pid| !has_trap(**pid, "SigBlk")) else { return };
+        let (mut status, mut others) = (0, Vec::new());
+        while has_trap(pid, "ShdPnd") && raw_ptrace(PTRACE_CONT, pid, 0, 0) == 0 {
+            // SAFETY: `status` is ours to write.
+            unsafe { waitpid(pid.as_raw(), &mut status, __WALL) };
+            others.extend(Some(WSTOPSIG(status)).filter(|signal| ![SIGTRAP, SIGSTOP].contains(signal)));
+        }
+        for signal in others {
+            // SAFETY: takes no pointer.
+            unsafe { syscall(SYS_tkill, pid.as_raw(), signal) };
         }
     }
 

@@ -34,7 +34,7 @@ pub fn price(order: &Order) -> Result<Receipt, String> {
 fn subtotal(items: &[Item]) -> i64 {
     let mut sum = 0; // marker: callee
     for item in items {
-        sum += item.quantity * item.price;
+        sum += item.quantity * item.price; // marker: fails
     }
     sum
 }

@@ -38,6 +38,10 @@ def attach(*, pid: int, **_):
     gdb.events.stop.connect(on_stop)
     gdb.execute("continue &")
     gdb.execute("sharedlibrary")
+
+
+@request("grapnel/sources", expect_stopped=False)
+def follow_sources(**_):
     send_sources()
     gdb.events.new_objfile.connect(on_new_objfile)
 

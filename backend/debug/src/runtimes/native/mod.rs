@@ -3,16 +3,20 @@
 mod console;
 mod translate;
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::Runtime;
-use crate::dap::Outcome;
 use crate::dap::debugger::{Debugger, Dialect};
+use crate::dap::{Outcome, SAVE_CORE};
 use crate::debuggee::Debuggee;
 use crate::editor::Editor;
+use crate::{cores, symbols};
 
 pub const RUNTIME: Runtime = Runtime {
     name: "native",
@@ -22,6 +26,8 @@ pub const RUNTIME: Runtime = Runtime {
 };
 
 const COMMAND: [&str; 4] = ["gdb", "--quiet", "--nx", "--interpreter=dap"];
+const FOR_A_CORE: [&str; 7] =
+    ["threads", "stackTrace", "scopes", "variables", "evaluate", "disassemble", "readMemory"];
 const MEMORY_MIB: u64 = 30;
 
 const SETTINGS: &[&str] = &[
@@ -53,34 +59,66 @@ const SETTINGS: &[&str] = &[
     "set width unlimited",
 ];
 
+const SCRIPTS: [&str; 4] = [
+    include_str!("values.py"),
+    include_str!("adapter.py"),
+    include_str!("failures.py"),
+    include_str!("cores.py"),
+];
+
 async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
-    debuggee.require_untraced()?;
-    debuggee.require_memory("gdb", MEMORY_MIB, 0)?;
+    let (target, _symbols) = match debuggee.core() {
+        Some(core) => {
+            let mut files = core.files()?;
+            files["symbols"] = symbols::find(debuggee).await?.unwrap_or_default().to_string_lossy().into();
+            (("grapnel/openCore", files), None)
+        }
+        None => {
+            debuggee.require_untraced()?;
+            debuggee.require_memory("gdb", MEMORY_MIB, 0)?;
+            let symbols = symbols::supply(debuggee, editor, MEMORY_MIB).await?;
+            (("grapnel/attach", json!({ "pid": debuggee.process.pid })), symbols)
+        }
+    };
     let gdb = Debugger::new(debuggee.start_debugger(&COMMAND).await?);
-    gdb.relay(editor, &Gdb { gdb: &gdb, debuggee, editor }).await
+    gdb.relay(editor, &Gdb { gdb: &gdb, debuggee, editor, target, saving: Mutex::default() }).await
 }
 
 struct Gdb<'a> {
     gdb: &'a Debugger,
     debuggee: &'a Debuggee<'a>,
     editor: &'a Editor<'a>,
+    /// The request that gives gdb its process.
+    target: (&'static str, Value),
+    /// Held while a core is read, which the function must not outrun.
+    saving: Mutex<()>,
+}
+
+impl Gdb<'_> {
+    async fn save_core(&self, path: &str) -> Result<Value> {
+        let _saving = self.saving.lock().await;
+        let registers = self.gdb.call("grapnel/registers", json!({})).await;
+        let mut registers = translate::response(SAVE_CORE, registers).map_err(|cause| anyhow!(cause))?;
+        let held = serde_json::from_value(registers["threads"].take())?;
+        cores::save(self.debuggee, Some(held), Path::new(path)).await.map(|_| Value::Null)
+    }
 }
 
 impl Dialect for Gdb<'_> {
     /// Takes one round trip.
     async fn attach(&self) -> Result<Value> {
-        let scripts = [include_str!("values.py"), include_str!("adapter.py")];
         // A JSON string is a Python string too.
-        let scripts = scripts.map(|script| format!("python exec({}, {{}})", json!(script)));
+        let scripts = SCRIPTS.map(|script| format!("python exec({}, {{}})", json!(script)));
         let mut setting_up = vec![self.gdb.call("initialize", self.debuggee.client.clone())];
         for commands in [SETTINGS.join("\n")].iter().chain(&scripts) {
             setting_up.push(self.gdb.call("evaluate", json!({ "context": "repl", "expression": commands })));
         }
-        let attaching = self.gdb.call("grapnel/attach", json!({ "pid": self.debuggee.process.pid }));
+        let attaching = self.gdb.call(self.target.0, self.target.1.clone());
+        let listing = self.gdb.call("grapnel/sources", json!({}));
         try_join_all(setting_up)
             .await
             .map_err(|cause| anyhow!("the tools image needs gdb 16 or later, with Python: {cause}"))?;
-        attaching.await.map_err(|cause| anyhow!(cause))?;
+        attaching.await.and(listing.await).map_err(|cause| anyhow!(cause))?;
         Ok(json!({
             "supportsInstructionBreakpoints": true,
             "supportsSetExpression": true,
@@ -92,6 +130,17 @@ impl Dialect for Gdb<'_> {
     }
 
     async fn request(&self, command: &str, arguments: Value) -> Outcome {
+        if self.debuggee.core().is_some() && !FOR_A_CORE.contains(&command) {
+            return match command.ends_with("Breakpoints") {
+                true => Ok(json!({ "breakpoints": [] })),
+                false => Err("this is a core dump, which cannot run or change".to_owned()),
+            };
+        }
+        if command == SAVE_CORE {
+            let path = arguments["path"].as_str().ok_or("\"path\" must name the directory to create")?;
+            return self.save_core(path).await.map_err(|error| format!("{error:#}"));
+        }
+        drop(self.saving.lock().await);
         let was_typed = arguments["context"] == "repl";
         let outcome = self.gdb.call(command, translate::request(command, arguments)?).await;
         translate::response(command, outcome).map_err(|cause| match cause.starts_with("No symbol") {

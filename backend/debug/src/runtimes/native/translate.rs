@@ -24,7 +24,13 @@ pub fn request(command: &str, mut arguments: Value) -> Outcome {
                 _ => "watch",
             });
         }
-        "completions" | "exceptionInfo" | INVOCATION_EVENT | THREAD_DUMP => return Err(refusal(command)),
+        "completions" | "exceptionInfo" | THREAD_DUMP => return Err(refusal(command)),
+        INVOCATION_EVENT => {
+            return Err(
+                "gdb knows of no runtime client that keeps the event; look at the handler's arguments"
+                    .to_owned(),
+            );
+        }
         _ => {}
     }
     Ok(arguments)
@@ -73,6 +79,10 @@ pub fn event(event: &str, mut body: Value) -> Option<Value> {
             // A watch that calls a function would be evaluated again after this stop, for ever.
             "function call" => return None,
             "SIGSTOP" => body["reason"] = "pause".into(),
+            reason if let Some(cause) = reason.strip_prefix("failure: ") => {
+                body["text"] = cause.to_owned().into();
+                body["reason"] = "exception".into();
+            }
             signal if signal.starts_with("SIG") => {
                 body["text"] = signal.to_owned().into();
                 body["reason"] = "exception".into();

@@ -1,0 +1,35 @@
+"""gdb's part in saving and opening core dumps."""
+
+import gdb
+from gdb.dap.server import request, send_event
+
+# In the order of the kernel's user_regs_struct.
+REGISTERS: list[str] = (
+    "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax "
+    "rip cs eflags rsp ss fs_base gs_base ds es fs gs"
+).split()
+
+
+@request("grapnel/registers")
+def registers(**_: object) -> dict[str, list]:
+    """The thread that stopped comes first, which is where gdb starts in a core."""
+    selected = gdb.selected_thread()
+    threads = []
+    for thread in sorted(selected.inferior.threads(), key=lambda t: (t != selected, t.num)):
+        thread.switch()
+        frame = gdb.newest_frame()
+        threads.append([thread.ptid[1], [int(frame.read_register(name)) % 2**64 for name in REGISTERS]])
+    selected.switch()
+    return {"threads": threads}
+
+
+@request("grapnel/openCore")
+def open_core(*, core: str, root: str, program: str, symbols: str, **_: object) -> None:
+    gdb.set_parameter("sysroot", root)
+    # These take a path as one argument, whatever is in it.
+    gdb.execute_mi("-file-exec-file", program)
+    gdb.execute_mi("-file-symbol-file", symbols or program)
+    escaped = core.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "")
+    gdb.execute(f'core-file "{escaped}"', to_string=True)
+    stop = {"reason": "core dump", "threadId": gdb.selected_thread().global_num, "allThreadsStopped": True}
+    send_event("stopped", stop)
