@@ -1,6 +1,8 @@
 import * as vscode from "vscode";
 import type { Context } from "./context";
-import { startDebugging, stopDebugging } from "./debugger";
+import { openCore, saveCore } from "./cores";
+import { attachWith, catchFailure, saveEvent, showThreadDump } from "./debug-actions";
+import { startDebugging, stopDebugging } from "./debug-sessions";
 import { chooseVm } from "./pickers";
 import { withProgress } from "./progress";
 import { startBackend } from "./serve";
@@ -14,7 +16,13 @@ interface Command {
 }
 
 const COMMANDS: Record<string, Command> = {
-  attachDebugger: { needsTrust: true, run: (_context, vm) => startDebugging(vm) },
+  attachDebugger: { needsTrust: true, run: (_context, vm) => startDebugging({ vm }) },
+  attachWith: { needsTrust: true, run: attachWith },
+  catchFailure: { needsTrust: true, run: catchFailure },
+  saveEvent: { needsTrust: true, run: saveEvent },
+  showThreadDump: { needsTrust: true, run: showThreadDump },
+  saveCore: { needsTrust: true, run: saveCore },
+  openCore: { needsTrust: true, run: openCore },
   openTerminal: { needsTrust: true, run: openShell },
   detach: { needsTrust: true, run: detach },
   startBackend: { needsTrust: true, run: startBackend },

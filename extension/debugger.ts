@@ -1,6 +1,8 @@
+import { basename } from "node:path";
 import * as vscode from "vscode";
 import type { Context } from "./context";
 import { parseTarget, type Target } from "./debug-configuration";
+import { activeSession, configuration, DEBUG_TYPE, sessionsOn } from "./debug-sessions";
 import type { Vm } from "./generated/grapnel_pb";
 import { chooseVm, pickProcess } from "./pickers";
 import { findDebuggee } from "./processes";
@@ -8,47 +10,35 @@ import { withProgress } from "./progress";
 import { plain } from "./text";
 import { requireTrust } from "./trust";
 
-const TYPE = "grapnel";
-
 export function registerDebugger(context: Context): vscode.Disposable {
   return vscode.Disposable.from(
-    vscode.debug.registerDebugConfigurationProvider(TYPE, {
+    vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, {
       // F5 without a launch.json gives an empty configuration.
       resolveDebugConfiguration: (_folder, given) => (given.type ? given : configuration()),
       resolveDebugConfigurationWithSubstitutedVariables: (_folder, given) =>
         context.attempt(() => prepare(context, given)),
     }),
-    vscode.debug.registerDebugAdapterDescriptorFactory(TYPE, {
+    vscode.debug.registerDebugAdapterDescriptorFactory(DEBUG_TYPE, {
       createDebugAdapterDescriptor: (session) => adapter(context, session),
     }),
-    vscode.debug.registerDebugAdapterTrackerFactory(TYPE, {
+    vscode.debug.registerDebugAdapterTrackerFactory(DEBUG_TYPE, {
       createDebugAdapterTracker: (session) => track(context, session),
+    }),
+    // `debugType` would miss js-debug's sessions under ours.
+    vscode.debug.onDidChangeActiveDebugSession(() => {
+      const isLive = activeSession()?.configuration.vm !== undefined;
+      void vscode.commands.executeCommand("setContext", "grapnel.debugging", isLive);
     }),
   );
 }
 
-export async function startDebugging(vm?: string): Promise<void> {
-  await vscode.debug.startDebugging(vscode.workspace.workspaceFolders?.[0], configuration(vm));
-}
-
-/** Disconnects every debugger from the VM. They were attached, so their processes run on. */
-export async function stopDebugging(context: Context, vm: Vm): Promise<void> {
-  await Promise.all(
-    sessionsOn(context, vm).map(async (session) => vscode.debug.stopDebugging(session)),
-  );
-}
-
-function sessionsOn(context: Context, vm: Vm): vscode.DebugSession[] {
-  return [...context.debugSessions].filter(({ configuration }) => configuration.vm === vm.id);
-}
-
-/** Knows a session from before gdb has attached, which takes a while, and shows that wait. */
+/** Knows a session from before its debugger has attached, which takes a while, and shows that wait. */
 function track(context: Context, session: vscode.DebugSession): vscode.DebugAdapterTracker {
   context.debugSessions.add(session);
   let finish = (): void => undefined;
   const attached = new Promise<void>((resolve) => (finish = resolve));
   void withProgress(`Debugging ${session.name}`, (report, signal) => {
-    report("Starting gdb and reading symbols");
+    report("Starting the debugger");
     signal.addEventListener("abort", () => void vscode.debug.stopDebugging(session));
     return attached;
   });
@@ -65,18 +55,22 @@ function track(context: Context, session: vscode.DebugSession): vscode.DebugAdap
   };
 }
 
-/** What stands in for a launch.json. `prepare` names it after its VM. */
-function configuration(vm?: string): vscode.DebugConfiguration {
-  return { type: TYPE, request: "attach", name: "", vm };
-}
-
-/** Does all that is slow or needs the user, so that the adapter only has to start gdb. */
+/** Does all that is slow or needs the user, so that the adapter only has to start the debugger. */
 async function prepare(
   context: Context,
   given: vscode.DebugConfiguration,
 ): Promise<vscode.DebugConfiguration | undefined> {
   requireTrust();
   const target = parseTarget(given);
+  const workspaceFolders = vscode.workspace.workspaceFolders?.map(({ uri }) => uri.fsPath) ?? [];
+  if (target.core !== undefined) {
+    return {
+      ...given,
+      name: given.name || plain(basename(target.core)),
+      vm: undefined,
+      workspaceFolders,
+    };
+  }
   const { vms } = await context.backend.api.listVms({});
   const vm = await chooseVm(vms, target.vm);
   const pid = await attachAndChooseProcess(context, vm, target);
@@ -91,11 +85,15 @@ async function prepare(
     vm: vm.id,
     pid,
     process: undefined,
-    workspaceFolders: vscode.workspace.workspaceFolders?.map((folder) => folder.uri.fsPath) ?? [],
+    workspaceFolders,
   };
 }
 
-async function attachAndChooseProcess(context: Context, vm: Vm, target: Target): Promise<number> {
+export async function attachAndChooseProcess(
+  context: Context,
+  vm: Vm,
+  target: Target,
+): Promise<number> {
   const { api } = context.backend;
   const debuggee = await withProgress(`Attaching to ${vm.name}`, async (report, signal) => {
     for await (const { stage } of api.attach({ vm: vm.id, waitIfPaused: true }, { signal }))
@@ -112,7 +110,8 @@ function adapter(
   { backend }: Context,
   session: vscode.DebugSession,
 ): vscode.DebugAdapterDescriptor {
-  const args = backend.args("dap", String(session.configuration.vm));
+  const { core, vm } = parseTarget(session.configuration);
+  const args = backend.args("dap", core === undefined ? String(vm) : `--core=${core}`);
   const cwd = session.workspaceFolder?.uri.fsPath;
   return new vscode.DebugAdapterExecutable(backend.program, args, { cwd });
 }

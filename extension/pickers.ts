@@ -1,4 +1,6 @@
+import { homedir } from "node:os";
 import * as vscode from "vscode";
+import manifest from "../package.json";
 import type { Process, Vm } from "./generated/grapnel_pb";
 import { plain } from "./text";
 import { icon } from "./tree";
@@ -34,4 +36,22 @@ async function pick<T>(
   const picked = await vscode.window.showQuickPick(items, options);
   if (!picked) throw new vscode.CancellationError();
   return picked.value;
+}
+
+/** The manifest lists them, for launch.json. */
+export function pickRuntime(): Promise<string> {
+  const { runtime } =
+    manifest.contributes.debuggers[0]?.configurationAttributes.attach.properties ?? {};
+  return pick("Select the debugger", runtime?.enum ?? [], (name) => ({
+    label: name,
+    description: runtime?.enumDescriptions[runtime.enum.indexOf(name)],
+  }));
+}
+
+export async function chooseSavePath(title: string, name: string): Promise<vscode.Uri> {
+  const folder = vscode.workspace.workspaceFolders?.[0]?.uri ?? vscode.Uri.file(homedir());
+  const defaultUri = vscode.Uri.joinPath(folder, name);
+  const path = await vscode.window.showSaveDialog({ title, defaultUri });
+  if (!path) throw new vscode.CancellationError();
+  return path;
 }

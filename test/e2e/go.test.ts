@@ -18,7 +18,10 @@ it("breaks, inspects, steps and detaches", patient, async (t) => {
   await assertAnswers(vm);
 
   const entry = markedLine(vm.sample, "entry");
-  const [set] = await dap.setBreakpoints(source, { line: entry, condition: "parcel.Grams > 30000" });
+  const [set] = await dap.setBreakpoints(source, {
+    line: entry,
+    condition: "parcel.Grams > 30000",
+  });
   assert.deepEqual([set?.verified, set?.source?.path], [true, source]);
   await assertAnswers(vm);
   const answer = vm.invoke(bad.event);
@@ -60,36 +63,44 @@ it("resumes when delve is killed, also with its interrupt on the way", patient, 
   await assertHealthy(vm);
 });
 
-it("explains a stripped program, and too little memory, and touches neither", patient, async (t) => {
-  const stripped = await rig.vm(t, { name: "stripped", function: goBuiltWith("-ldflags=-s -w") });
-  await assert.rejects(rig.debug(t, stripped), /is stripped.* without -ldflags/);
-  await rig.sh(stripped, "mount -o remount,size=90% /tmp; fallocate -l 170M /tmp/hog");
-  await assert.rejects(rig.debug(t, stripped), /delve needs about \d+ MiB.*more memory/);
-  await assertHealthy(stripped);
-});
+it(
+  "explains a stripped program, and too little memory, and touches neither",
+  patient,
+  async (t) => {
+    const stripped = await rig.vm(t, { name: "stripped", function: goBuiltWith("-ldflags=-s -w") });
+    await assert.rejects(rig.debug(t, stripped), /is stripped.* without -ldflags/);
+    await rig.sh(stripped, "mount -o remount,size=90% /tmp; fallocate -l 170M /tmp/hog");
+    await assert.rejects(rig.debug(t, stripped), /delve needs about \d+ MiB.*more memory/);
+    await assertHealthy(stripped);
+  },
+);
 
-it("catches the next error once, and then a panic with its frames and event", patient, async (t) => {
-  const dap = await rig.debug(t, vm);
-  await dap.request("grapnel/catchFailure");
-  await assertAnswers(vm);
-  const failing = vm.invoke(bad.event);
-  const error = await dap.stopped();
-  assert.equal(error.reason, "exception");
-  assert.match(error.text ?? "", bad.error);
-  await dap.request("continue", { threadId: error.threadId });
-  assert.equal((await failing).status, 500);
-  assert.equal((await vm.invoke(bad.event)).status, 500);
+it(
+  "catches the next error once, and then a panic with its frames and event",
+  patient,
+  async (t) => {
+    const dap = await rig.debug(t, vm);
+    await dap.request("grapnel/catchFailure");
+    await assertAnswers(vm);
+    const failing = vm.invoke(bad.event);
+    const error = await dap.stopped();
+    assert.equal(error.reason, "exception");
+    assert.match(error.text ?? "", bad.error);
+    await dap.request("continue", { threadId: error.threadId });
+    assert.equal((await failing).status, 500);
+    assert.equal((await vm.invoke(bad.event)).status, 500);
 
-  await dap.request("grapnel/catchFailure");
-  const event = { grams: 100, payers: 0, note: "größe ".repeat(2000) };
-  const panicking = vm.invoke(event);
-  const panic = await dap.stopped();
-  assert.match(panic.text ?? "", /divide by zero/);
-  const own = (await dap.stack(panic.threadId)).find((frame) => frame.source);
-  assert.deepEqual([own?.source?.path, own?.line], [source, markedLine(vm.sample, "fails")]);
-  assert.equal(await dap.evaluate("parcel.Payers", own), "0");
-  const { text } = await dap.request<{ text: string }>("grapnel/invocationEvent");
-  assert.deepEqual(JSON.parse(text), event);
-  await dap.close();
-  assert.equal((await panicking).status, 500);
-});
+    await dap.request("grapnel/catchFailure");
+    const event = { grams: 100, payers: 0, note: "größe ".repeat(2000) };
+    const panicking = vm.invoke(event);
+    const panic = await dap.stopped();
+    assert.match(panic.text ?? "", /divide by zero/);
+    const own = (await dap.stack(panic.threadId)).find((frame) => frame.source);
+    assert.deepEqual([own?.source?.path, own?.line], [source, markedLine(vm.sample, "fails")]);
+    assert.equal(await dap.evaluate("parcel.Payers", own), "0");
+    const { text } = await dap.request<{ text: string }>("grapnel/invocationEvent");
+    assert.deepEqual(JSON.parse(text), event);
+    await dap.close();
+    assert.equal((await panicking).status, 500);
+  },
+);

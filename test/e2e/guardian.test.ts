@@ -53,6 +53,21 @@ it("resumes when all of the backend is killed, with nobody left to tell the gues
   }),
 );
 
+it(
+  "lets a new backend wait for the old one's injector, however slowly it detaches",
+  patient,
+  async () => {
+    await rig.sh(vm, "true");
+    const slow = await injector();
+    await rig.host.sh("kill -STOP $2; kill -9 $1", String(rig.backend.pid), slow);
+    rig.backend = await rig.host.startBackend();
+    const next = rig.sh(vm, "echo in");
+    // Longer than it takes to turn a second backend away.
+    await Promise.race([next, sleep(6000)]).finally(() => rig.host.sh("kill -CONT $1", slow));
+    assert.equal(await next, "in");
+  },
+);
+
 it("resumes when memory runs out, which takes our tools and not the function", patient, (t) =>
   assertResumes(t, async () => {
     // Small hogs, so that gdb is the largest of our tools.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::dap::client::Client;
-use crate::dap::{Outcome, Request};
+use crate::dap::{CATCH_FAILURE, Outcome, Request};
 use crate::debuggee::Debuggee;
 use crate::sources::Deployed;
 use crate::untrusted;
@@ -84,6 +84,9 @@ impl<'a> Editor<'a> {
         if let Ok(body) = &mut outcome {
             if RESUMES.contains(&&*request.command) {
                 self.note_stopped(false);
+            }
+            if request.command == CATCH_FAILURE {
+                self.say("Waiting for the next invocation that fails.").await;
             }
             self.localise(body).await;
         }

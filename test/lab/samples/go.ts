@@ -23,10 +23,13 @@ async function compiler(): Promise<string> {
 export function goBuiltWith(...flags: string[]): Sample {
   const build = async (root: string): Promise<void> => {
     const program = join(root, "var/task/shipping");
-    await step([await compiler(), "build", "-trimpath", "-buildvcs=false", ...flags, "-o", program], {
-      cwd: directory,
-      env: { ...process.env, CGO_ENABLED: "0" },
-    });
+    await step(
+      [await compiler(), "build", "-trimpath", "-buildvcs=false", ...flags, "-o", program],
+      {
+        cwd: directory,
+        env: { ...process.env, CGO_ENABLED: "0" },
+      },
+    );
   };
   return {
     name: "shipping",

@@ -1,0 +1,44 @@
+import { execFile } from "node:child_process";
+import { basename } from "node:path";
+import * as vscode from "vscode";
+import type { Context } from "./context";
+import { sessionsOn, startDebugging, vmInQuestion } from "./debug-sessions";
+import { attachAndChooseProcess } from "./debugger";
+import { chooseSavePath } from "./pickers";
+import { withProgress } from "./progress";
+import { plain } from "./text";
+
+export async function saveCore(context: Context, wanted?: string): Promise<void> {
+  const vm = await vmInQuestion(context, wanted);
+  const name = `${vm.name.replace(/[^\p{L}\p{N}_-]/gu, "_")}.core`;
+  const path = (await chooseSavePath("Save Core Dump", name)).fsPath;
+  const pid = await attachAndChooseProcess(context, vm, {});
+  // A process has one tracer, so while it is under debug only its debugger can stop it.
+  const session = sessionsOn(context, vm).find(({ configuration }) => configuration.pid === pid);
+  await withProgress(`Saving a core dump of ${vm.name}`, async (_report, signal) => {
+    if (session) await session.customRequest("grapnel/saveCore", { path });
+    else await run(context, ["core", "--pid", String(pid), "--", vm.id, path], signal);
+  });
+  if (await vscode.window.showInformationMessage(plain(`Saved ${basename(path)}.`), "Open")) {
+    await startDebugging({ core: path });
+  }
+}
+
+export async function openCore(): Promise<void> {
+  const [folder] =
+    (await vscode.window.showOpenDialog({
+      title: "Open Core Dump",
+      canSelectFiles: false,
+      canSelectFolders: true,
+    })) ?? [];
+  if (folder) await startDebugging({ core: folder.fsPath });
+}
+
+function run({ backend }: Context, command: string[], signal: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    execFile(backend.program, backend.args(...command), { signal }, (error, _output, said) => {
+      if (error) reject(new Error(said.replace(/^grapnel: /, "") || error.message));
+      else resolve();
+    });
+  });
+}

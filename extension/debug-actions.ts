@@ -1,0 +1,33 @@
+// What a session does beyond the Debug Adapter Protocol.
+import * as vscode from "vscode";
+import type { Context } from "./context";
+import { activeSession, sessionOn, startDebugging, vmInQuestion } from "./debug-sessions";
+import { chooseSavePath, pickRuntime } from "./pickers";
+
+export async function attachWith(context: Context, wanted?: string): Promise<void> {
+  const vm = await vmInQuestion(context, wanted);
+  await startDebugging({ vm: vm.id, runtime: await pickRuntime() });
+}
+
+export async function catchFailure(context: Context, wanted?: string): Promise<void> {
+  await (await sessionOn(context, wanted)).customRequest("grapnel/catchFailure");
+}
+
+export async function saveEvent(): Promise<void> {
+  const session = activeSession();
+  if (!session) throw new Error("Stop an invocation in the debugger first.");
+  const event = await textFrom(session, "grapnel/invocationEvent");
+  const file = await chooseSavePath("Save Invocation Event", "event.json");
+  await vscode.workspace.fs.writeFile(file, Buffer.from(event));
+  await vscode.window.showTextDocument(file, { viewColumn: vscode.ViewColumn.Beside });
+}
+
+export async function showThreadDump(context: Context, wanted?: string): Promise<void> {
+  const content = await textFrom(await sessionOn(context, wanted), "grapnel/threadDump");
+  const document = await vscode.workspace.openTextDocument({ content, language: "plaintext" });
+  await vscode.window.showTextDocument(document);
+}
+
+async function textFrom(session: vscode.DebugSession, request: string): Promise<string> {
+  return ((await session.customRequest(request)) as { text: string }).text;
+}
