@@ -1,4 +1,4 @@
-//! Just enough of an HTTP/1.1 server: kept-alive connections, and bodies of a stated length.
+//! Just enough of an HTTP/1.1 server: kept-alive connections, and bodies in chunks or of a stated length.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -50,19 +50,30 @@ fn read_request(reader: &mut BufReader<&TcpStream>) -> io::Result<Request> {
     let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
     let path = first.split(' ').nth(1).ok_or(io::ErrorKind::InvalidData)?;
 
-    let mut length = 0;
+    let (mut length, mut is_chunked) = (0, false);
     for line in lines {
         match line?.split_once(':') {
             Some((name, value)) if name.eq_ignore_ascii_case("content-length") => {
                 length = value.trim().parse().map_err(io::Error::other)?;
             }
-            Some(_) => {}
+            Some((name, _)) => is_chunked |= name.eq_ignore_ascii_case("transfer-encoding"),
             None => break,
         }
     }
-    let mut body = vec![0; length];
-    reader.read_exact(&mut body)?;
+    let mut body = Vec::new();
+    reader.take(length).read_to_end(&mut body)?;
+    while is_chunked && read_chunk(reader, &mut body)? {}
     Ok(Request { path: path.to_owned(), body })
+}
+
+/// Says whether more follow.
+fn read_chunk(reader: &mut BufReader<&TcpStream>, body: &mut Vec<u8>) -> io::Result<bool> {
+    let size = reader.lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
+    let size = u64::from_str_radix(&size, 16).map_err(io::Error::other)?;
+    reader.take(size).read_to_end(body)?;
+    // The end of the chunk's line or, after the last, of the trailers.
+    reader.lines().find(|line| !line.as_ref().is_ok_and(|line| !line.is_empty())).transpose()?;
+    Ok(size > 0)
 }
 
 fn encode(response: &Response) -> io::Result<Vec<u8>> {
