@@ -2,6 +2,7 @@ import * as vscode from "vscode";
 import { registerCommands } from "./commands";
 import { Context } from "./context";
 import { registerDebugger } from "./debugger";
+import { registerJsDebug } from "./js-debug";
 
 export function activate(extension: vscode.ExtensionContext): void {
   const context = new Context(extension.asAbsolutePath("dist/grapnel"));
@@ -9,6 +10,7 @@ export function activate(extension: vscode.ExtensionContext): void {
     context,
     ...registerCommands(context),
     registerDebugger(context),
+    registerJsDebug(context),
     vscode.workspace.onDidChangeConfiguration((change) => {
       if (change.affectsConfiguration("grapnel.host")) context.connect();
     }),

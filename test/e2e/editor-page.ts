@@ -162,11 +162,11 @@ export class Workbench {
   }
 
   /** The value that the Variables view shows for a local variable. */
-  async variable(name: string): Promise<string> {
+  async variable(name: string, scope = "Locals"): Promise<string> {
     const view = this.page.locator(".debug-variables");
     // VS Code expands the first scope by itself, and no other.
     await view.getByRole("treeitem", { level: 2 }).first().waitFor();
-    const locals = view.getByRole("treeitem", { name: "Scope Locals" });
+    const locals = view.getByRole("treeitem", { name: `Scope ${scope}` });
     if ((await locals.getAttribute("aria-expanded")) === "false") await locals.click();
     const row = view.locator(".expression", {
       has: this.page.locator(".name", { hasText: new RegExp(`^${name}\\b`) }),

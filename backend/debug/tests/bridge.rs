@@ -27,7 +27,9 @@ impl Guest for FakeGuest {
                 "describe" => json!({ "guest_free_mib": 100, "sections": [".debug_info"] }).to_string(),
                 "find" => json!(["/var/task/extra.c"]).to_string(),
                 "read" => DEPLOYED.to_owned(),
-                _ => return Ok(Pipe::new(self.0.take().context("one debugger is enough")?, async { Ok(()) })),
+                _ => {
+                    return Ok(Pipe::new(self.0.take().context("one debugger is enough")?, async { Ok(()) }));
+                }
             };
             let (theirs, mut ours) = duplex(1 << 10);
             ours.write_all(output.as_bytes()).await?;
@@ -168,7 +170,9 @@ async fn the_deployed_file_is_shown_or_compared() {
         let breakpoints = |source| json!({ "source": source, "breakpoints": [{ "line": 1 }] });
         client.request("setBreakpoints", breakpoints(source)).await;
         assert_eq!(gdb.next().await["arguments"]["source"]["path"], "/var/task/extra.c");
-        client.request("setBreakpoints", breakpoints(json!({ "path": workspace.path().join("main.c") }))).await;
+        client
+            .request("setBreakpoints", breakpoints(json!({ "path": workspace.path().join("main.c") })))
+            .await;
         let warning = client.next().await["body"]["output"].to_string();
         assert!(warning.contains("main.c differs from the deployed file, from line 1"), "{warning}");
         drop(client);

@@ -5,6 +5,7 @@ mod core;
 mod delve;
 mod describe;
 mod files;
+mod node;
 mod ports;
 mod process;
 mod relay;
@@ -38,6 +39,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("core", []) => core::dump(&process),
         ("delve", []) => delve::run(),
         ("connect", [port]) => relay::relay(ports::connect(&process, port.parse()?)?, None),
+        ("inspect", []) => node::inspect(&process),
         _ => bail!(
             "the tools image is of another version, and cannot {verb:?}; use the one that came with this program"
         ),

@@ -1,6 +1,7 @@
 // The functions in test/functions, and what tests know about them.
 import { go } from "./go";
 import { c, rust } from "./native";
+import { node } from "./node";
 import type { Sample } from "./sample";
 
 export { BUILD_PATH, markedLine, type Sample } from "./sample";
@@ -9,4 +10,5 @@ export const SAMPLES = {
   rust,
   c,
   go,
+  node,
 } satisfies Record<string, Sample>;

@@ -2,6 +2,7 @@
 
 mod go;
 mod native;
+mod node;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::LocalBoxFuture;
@@ -11,7 +12,7 @@ use crate::debuggee::Debuggee;
 use crate::editor::Editor;
 
 /// The first that recognises a process debugs it.
-const RUNTIMES: &[Runtime] = &[go::RUNTIME, native::RUNTIME];
+const RUNTIMES: &[Runtime] = &[go::RUNTIME, node::RUNTIME, native::RUNTIME];
 
 pub struct Runtime {
     /// What `runtime` in the `attach` request calls it.

@@ -7,7 +7,7 @@ pub mod workspace;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 
-pub use deployed::Deployed;
+pub use deployed::{Deployed, warn_of_difference};
 
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_NAMESAKES: usize = 3;

@@ -1,0 +1,87 @@
+//! JavaScript and TypeScript, under Node's own inspector.
+//!
+//! The inspector speaks the Chrome DevTools Protocol, so the editor needs a second client, such as
+//! js-debug. That connects to our [`proxy`], and the DAP session only owns the attachment.
+
+mod door;
+mod guard;
+mod inspector;
+mod invocations;
+mod proxy;
+mod scripts;
+mod source_maps;
+mod urls;
+
+use anyhow::Result;
+use futures_util::{FutureExt, StreamExt, stream};
+use serde_json::json;
+
+use self::door::Door;
+use self::inspector::Inspector;
+use self::invocations::Invocations;
+use self::proxy::Proxy;
+use self::scripts::Scripts;
+use super::Runtime;
+use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, Outcome, Request, items, refusal};
+use crate::debuggee::Debuggee;
+use crate::editor::Editor;
+
+pub const RUNTIME: Runtime = Runtime {
+    name: "node",
+    debugger: "inspector",
+    recognises: |facts| facts.file_names().any(is_node),
+    debug: |debuggee, editor| debug(debuggee, editor).boxed_local(),
+};
+
+/// The usher's, and the inspector's in the process.
+const MEMORY_MIB: (u64, u64) = (2, 8);
+
+fn is_node(file: &str) -> bool {
+    let unversioned = file.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
+    matches!(unversioned, "node" | "nodejs" | "libnode.so")
+}
+
+async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
+    debuggee.require_untraced()?;
+    debuggee.require_memory("the inspector", MEMORY_MIB.0, MEMORY_MIB.1)?;
+    let door = Door::open().await?;
+    let opening = async { Inspector::open(debuggee.start_usher("inspect", &[]).await?).await };
+    let (inspector, scripts) = tokio::try_join!(opening, Scripts::new(debuggee, editor))?;
+    let invocations = Invocations::new(&inspector, editor);
+
+    editor.attached(json!({ "supportsFunctionBreakpoints": false })).await;
+    editor.announce("grapnel/inspector", json!({ "url": door.url })).await;
+    editor.say(&format!("One JavaScript debugger can connect to {}", door.url)).await;
+
+    let requests = stream::repeat(()).then(|()| editor.request());
+    let answering = requests.for_each_concurrent(None, async |request| {
+        editor.respond(&request, answer(&request, &invocations).await).await;
+    });
+    let proxy = Proxy { inspector: &inspector, scripts: &scripts, invocations: &invocations };
+    tokio::select! {
+        end = inspector.run(|is_stopped| editor.note_stopped(is_stopped)) => end,
+        end = async { proxy.serve(door.admit().await?).await } => end,
+        () = answering => Ok(()),
+    }
+}
+
+async fn answer(request: &Request, invocations: &Invocations<'_>) -> Outcome {
+    match &*request.command {
+        CATCH_FAILURE => invocations.catch_failure().await,
+        INVOCATION_EVENT => invocations.event().await,
+        "threads" => Ok(json!({ "threads": [] })),
+        "setBreakpoints" | "setFunctionBreakpoints" => {
+            let unbound = json!({ "verified": false, "message": "The JavaScript debugger sets this one." });
+            let all: Vec<_> =
+                items(&mut request.arguments.clone(), "breakpoints").map(|_| &unbound).collect();
+            Ok(json!({ "breakpoints": all }))
+        }
+        command => Err(refusal(command)),
+    }
+}
+
+#[test]
+fn knows_node_by_its_file_names() {
+    assert!(["node", "nodejs", "node-22", "libnode.so.115"].into_iter().all(is_node));
+    assert!(!["node_exporter", "rapid-client.node"].into_iter().any(is_node));
+}
