@@ -22,8 +22,9 @@ fn main() -> ExitCode {
     let Err(error) = run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) else {
         return ExitCode::SUCCESS;
     };
-    // The bridge shows the user the last line that starts like this.
-    eprintln!("grapnel: {error:#}");
+    // The bridge shows the user the last line that starts like this, if it comes in one piece.
+    let line = format!("grapnel: {error:#}\n");
+    eprint!("{line}");
     ExitCode::FAILURE
 }
 
