@@ -24,9 +24,9 @@ pub const RUNTIME: Runtime = Runtime {
 
 const MEMORY_MIB: u64 = 70;
 const CLIENT: &str = "github.com/aws/aws-lambda-go/lambda";
-/// The runtime client's functions that report a failure, and their arguments. It calls the first
+/// The runtime client's functions that report a failure, and where its cause is. It calls the first
 /// on top of the frames that panicked. Delve stops at other fatal panics by itself.
-const FAILURES: [(&str, &str); 2] = [("lambdaPanicResponse", "err"), ("lambdaErrorResponse", "invokeError")];
+const FAILURES: [(&str, &str); 2] = [("lambdaPanicResponse", "runtime.curg._panic.arg"), ("lambdaErrorResponse", "invokeError")];
 /// Where its newer and its older versions keep the event.
 const PAYLOADS: [&str; 2] = ["invoke.payload.buf", "invoke.payload"];
 
@@ -161,11 +161,11 @@ impl Delve<'_> {
         self.stopped.set(stop["threadId"].as_i64().unwrap_or_default());
         let hit = &stop["hitBreakpointIds"][0];
         let caught = self.catchers.borrow().iter().flatten().position(|id| id.is_number() && id == hit);
-        let Some((_, argument)) = caught.and_then(|index| FAILURES.get(index)) else { return };
+        let Some((_, cause)) = caught.and_then(|index| FAILURES.get(index)) else { return };
         self.catchers.take();
         let _ = self.set_functions().await;
         let top = self.stack().await.unwrap_or_default().into_iter().next().unwrap_or_default();
-        stop["text"] = self.evaluate(argument, &top).await.unwrap_or_default().into();
+        stop["text"] = self.evaluate(cause, &top).await.unwrap_or_default().into();
         stop["reason"] = "exception".into();
         stop["hitBreakpointIds"] = json!([]);
     }
