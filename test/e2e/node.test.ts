@@ -160,7 +160,7 @@ it("is debugged in VS Code at a click, in its TypeScript source", patient, async
   await ui.debugToolBar.getByRole("button", { name: "Step Over" }).click();
   await ui.frameAt(file, markedLine(sample, "fails")).waitFor();
 
-  await ui.debugToolBar.getByRole("button", { name: "Disconnect" }).click();
+  await ui.debugToolBar.getByRole("button", { name: "Disconnect" }).first().click();
   await ui.debugToolBar.waitFor({ state: "hidden" });
   await requests;
   await untilClosed();

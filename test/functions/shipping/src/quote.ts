@@ -8,8 +8,8 @@ export interface Parcel {
 const MAX_GRAMS = 30_000;
 const CENTS_PER_KILO = 150;
 
-function postage({ weight, unit }: Parcel, zone: number): number {
-  const grams = weight * GRAMS_PER[unit]; // marker: callee
+function postage(parcel: Parcel, zone: number): number {
+  const grams = parcel.weight * GRAMS_PER[parcel.unit]; // marker: callee
   if (grams > MAX_GRAMS) {
     const cause = `no carrier takes ${grams} g`; // marker: bad-value
     throw new RangeError(cause); // marker: fails
