@@ -13,14 +13,14 @@ import { InspectorClient, type Stop } from "./inspector-client";
 import { assertHealthy, patient, Rig } from "./rig";
 
 const sample = SAMPLES.node;
-const SHIPPING = join(functions, sample.name);
+const POSTAGE = join(functions, sample.name);
 const QUOTE = pathToFileURL(sample.source).href;
 /** Port 9229, listening, in /proc/net/tcp. */
 const INSPECTOR = ":240D 00000000:0000 0A";
 
 let vm: Vm;
 const rig = new Rig({}, async () => {
-  vm = await rig.host.startVm({ name: "shipping", function: "node" });
+  vm = await rig.host.startVm({ name: "postage", function: "node" });
   await assertHealthy(vm);
 });
 
@@ -34,8 +34,8 @@ async function attach(
 }
 
 async function placeOf(file: string, text: string): Promise<[url: string, line: number]> {
-  const lines = (await readFile(join(SHIPPING, file), "utf8")).split("\n");
-  return [pathToFileURL(join(SHIPPING, file)).href, 1 + lines.findIndex((l) => l.includes(text))];
+  const lines = (await readFile(join(POSTAGE, file), "utf8")).split("\n");
+  return [pathToFileURL(join(POSTAGE, file)).href, 1 + lines.findIndex((l) => l.includes(text))];
 }
 
 const at = ({ url, line }: Stop): [string, number] => [url, line];
@@ -111,7 +111,7 @@ it(
 it("shows the guest's copy of a missing file, and warns of changed ones", patient, async (t) => {
   const workspace = await mkdtemp(join(tmpdir(), "grapnel node "));
   t.after(() => rm(workspace, { recursive: true }));
-  await cp(SHIPPING, workspace, { recursive: true });
+  await cp(POSTAGE, workspace, { recursive: true });
   await rename(join(workspace, "zones.cjs"), join(workspace, "zones.txt"));
   for (const file of ["index.mjs", "src/units.ts"]) await writeFile(join(workspace, file), "\n//");
 
@@ -121,7 +121,7 @@ it("shows the guest's copy of a missing file, and warns of changed ones", patien
   await dap.output(/index\.mjs differs from the deployed file/);
   const zones = client.scripts.find(({ url }) => url === "file:///proc/guest/var/task/zones.cjs");
   assert.deepEqual(await client.call("Debugger.getScriptSource", { scriptId: zones?.scriptId }), {
-    scriptSource: await readFile(join(SHIPPING, "zones.cjs"), "utf8"),
+    scriptSource: await readFile(join(POSTAGE, "zones.cjs"), "utf8"),
   });
 });
 

@@ -10,7 +10,7 @@ import { functions } from "../paths";
 import { output, step } from "../process";
 import type { Sample } from "./sample";
 
-const SHIPPING = join(functions, "shipping");
+const POSTAGE = join(functions, "postage");
 const PACKAGES = ["aws-lambda-ric@4.0.2", "node-addon-api@8.9.2"];
 const CLIENT = "/var/runtime";
 const LIBCURL = "usr/lib/x86_64-linux-gnu/libcurl.so.4";
@@ -18,8 +18,8 @@ const LIBCURL = "usr/lib/x86_64-linux-gnu/libcurl.so.4";
 const BUILT_INS = ["acorn", "acorn-walk", "cjs-module-lexer", "minimatch", "undici"];
 
 export const node: Sample = {
-  name: "shipping",
-  source: join(SHIPPING, "src/quote.ts"),
+  name: "postage",
+  source: join(POSTAGE, "src/quote.ts"),
   good: { event: { country: "NZ", parcels: [{ weight: 2, unit: "kg" }] }, answer: { cents: 900 } },
   bad: {
     event: { country: "NZ", parcels: [{ weight: 12, unit: "oz" }] },
@@ -32,7 +32,7 @@ export const node: Sample = {
   memoryMib: 256,
   async root() {
     const runtime = await nodeRuntime();
-    return cached("shipping", [runtime, sources(__filename, SHIPPING)], async (root) => {
+    return cached("postage", [runtime, sources(__filename, POSTAGE)], async (root) => {
       await output(["cp", "-al", `${runtime}/.`, root]);
       await deploy(join(root, "var/task"));
     });
@@ -41,7 +41,7 @@ export const node: Sample = {
 
 /** Builds the function as its pipeline would. The TypeScript sources are not deployed. */
 export async function deploy(task: string, sourcemap: "linked" | "inline" | "external" = "linked") {
-  await cp(SHIPPING, task, { recursive: true });
+  await cp(POSTAGE, task, { recursive: true });
   await build({
     absWorkingDir: task,
     entryPoints: ["src/quote.ts"],
