@@ -1,6 +1,7 @@
 //! The usher: a static program in the tools image that does for the bridge what takes a process in
 //! the guest. It is called as `grapnel-usher VERB PID ARGUMENTS…`, and talks on stdin and stdout.
 
+mod borrowed;
 mod core;
 mod delve;
 mod describe;
@@ -8,7 +9,9 @@ mod files;
 mod node;
 mod ports;
 mod process;
+mod python;
 mod relay;
+mod seccomp;
 mod symbols;
 
 use std::process::ExitCode;
@@ -41,6 +44,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("delve", []) => delve::run(),
         ("connect", [port]) => relay::relay(ports::connect(&process, port.parse()?)?, None),
         ("inspect", []) => node::inspect(&process),
+        ("python-check", []) => python::check(&process),
+        ("python", []) => python::debug(&process),
         _ => bail!(
             "the tools image is of another version, and cannot {verb:?}; use the one that came with this program"
         ),

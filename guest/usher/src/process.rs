@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -62,6 +63,17 @@ impl Process {
     /// The mapped file itself, also if it has been deleted or replaced.
     pub fn mapped_file(&self, mapping: &Mapping) -> io::Result<File> {
         File::open(self.path(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end)))
+    }
+
+    pub fn peek<const N: usize>(&self, address: u64) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        File::open(self.path("mem"))?.read_exact_at(&mut bytes, address).context("cannot read its memory")?;
+        Ok(bytes)
+    }
+
+    pub fn poke(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let memory = File::options().write(true).open(self.path("mem"))?;
+        memory.write_all_at(bytes, address).context("cannot write to its memory")
     }
 
     /// Opens a path as the process would: links and `..` stay inside its root.

@@ -2,6 +2,7 @@
 import { go } from "./go";
 import { c, rust } from "./native";
 import { node } from "./node";
+import { python } from "./python";
 import type { Sample } from "./sample";
 
 export { BUILD_PATH, markedLine, type Sample } from "./sample";
@@ -11,4 +12,5 @@ export const SAMPLES = {
   c,
   go,
   node,
+  python,
 } satisfies Record<string, Sample>;

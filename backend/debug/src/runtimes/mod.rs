@@ -3,6 +3,7 @@
 mod go;
 mod native;
 mod node;
+mod python;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::LocalBoxFuture;
@@ -12,7 +13,7 @@ use crate::debuggee::Debuggee;
 use crate::editor::Editor;
 
 /// The first that recognises a process debugs it.
-const RUNTIMES: &[Runtime] = &[go::RUNTIME, node::RUNTIME, native::RUNTIME];
+const RUNTIMES: &[Runtime] = &[go::RUNTIME, node::RUNTIME, python::RUNTIME, native::RUNTIME];
 
 pub struct Runtime {
     /// What `runtime` in the `attach` request calls it.
