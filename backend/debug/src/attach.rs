@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -28,7 +27,6 @@ struct Arguments {
 pub struct Plan<'a> {
     pub debuggee: Debuggee<'a>,
     pub runtime: &'static Runtime,
-    pub stop_limit: Option<Duration>,
 }
 
 /// Leaves the process untouched. `client` holds the arguments of `initialize`.
@@ -51,12 +49,13 @@ pub async fn plan<'a>(guest: &'a dyn Guest, client: &Value, arguments: &Value) -
     let process = target::choose(&overview.processes, pid, arguments.process.as_deref(), "\"pid\"")?;
     let mut debuggee = Debuggee::new(guest, process.clone(), sources.await?, client.clone());
     debuggee.symbols = arguments.symbols;
+    debuggee.stop_limit = overview.stop_limit;
     let failed = || format!("cannot debug {} (pid {})", process.name, process.pid);
     debuggee.examine().await.with_context(failed)?;
     debuggee.sources.get_mut().program =
         debuggee.facts.variable("AWS_LAMBDA_FUNCTION_NAME").unwrap_or(&process.name).to_owned();
     let runtime = runtimes::choose(&debuggee.facts, chosen).with_context(failed)?;
-    Ok(Plan { debuggee, runtime, stop_limit: overview.stop_limit })
+    Ok(Plan { debuggee, runtime })
 }
 
 /// An editor's variables and pickers can only produce strings.

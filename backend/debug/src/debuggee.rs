@@ -29,12 +29,23 @@ pub struct Debuggee<'a> {
     pub client: Value,
     /// The local file that the user named for the program's debug information.
     pub symbols: Option<PathBuf>,
+    /// The operator's limit on a stop. The guardian enforces it only on stops that ptrace makes.
+    pub stop_limit: Option<Duration>,
 }
 
 impl<'a> Debuggee<'a> {
     pub fn new(guest: &'a dyn Guest, process: Process, sources: Sources, client: Value) -> Self {
         let (debuggers, facts) = Default::default();
-        Self { guest, debuggers, process, facts, sources: sources.into(), client, symbols: None }
+        Self {
+            guest,
+            debuggers,
+            process,
+            facts,
+            sources: sources.into(),
+            client,
+            symbols: None,
+            stop_limit: None,
+        }
     }
 
     /// The dump, if it is one and not a live process.

@@ -50,13 +50,13 @@ pub enum End {
 
 /// `backlog` holds the requests that came after `attach`. However this ends, the debugger detaches.
 pub async fn run(client: &Client, attach: &Request, plan: Plan<'_>, backlog: Vec<Request>) -> Result<End> {
-    let Plan { debuggee, runtime, stop_limit } = plan;
+    let Plan { debuggee, runtime } = plan;
     let editor = Editor::new(client, &debuggee, attach, runtime.debugger);
     // Dropping the runtime's future is what detaches, so a Stop and a crash take the same path.
     let end = tokio::select! {
         stop = serve(client, &editor, backlog) => stop,
         over = (runtime.debug)(&debuggee, &editor) => over.and(Err(anyhow!("the debugger has ended"))),
-        late = watch_the_clock(&editor, stop_limit) => Err(late),
+        late = watch_the_clock(&editor, debuggee.stop_limit) => Err(late),
     };
     editor.cancel_unanswered().await;
     let detached = debuggee.detached().await;
