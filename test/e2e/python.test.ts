@@ -1,13 +1,12 @@
 // debugpy in a Python function that was not started for it, behind AWS's runtime client.
 import assert from "node:assert/strict";
-import { it, type TestContext } from "node:test";
+import { it } from "node:test";
 
 import { markedLine, SAMPLES, type Vm } from "../lab";
 import type { DapClient } from "./dap-client";
-import { assertHealthy, patient, Rig } from "./rig";
+import { assertAnswers, assertHealthy, holdRequest, patient, Rig } from "./rig";
 
 const sample = SAMPLES.python;
-const good = { status: 200, body: sample.good.answer };
 
 let vm: Vm;
 let pid: string;
@@ -21,14 +20,10 @@ const rig = new Rig({}, async () => {
 
 /** What a debugger could leave in the process: threads, descriptors, mounts, files, or a tracer. */
 function traces(): Promise<string> {
-  return rig.sh(vm, `cd /proc/${pid}; ls task root/tmp; ls fd | wc -l; wc -l mounts; grep TracerPid status`);
-}
-
-async function holdRequest(t: TestContext) {
-  const dap = await rig.debug(t, vm);
-  await dap.setBreakpoints(sample.source, { line: markedLine(sample, "every-request") });
-  const answer = vm.invoke();
-  return { dap, answer, ...(await dap.stopped()) };
+  return rig.sh(
+    vm,
+    `cd /proc/${pid}; ls task root/tmp; ls fd | wc -l; wc -l mounts; grep TracerPid status`,
+  );
 }
 
 async function text(dap: DapClient, request: string): Promise<string> {
@@ -47,11 +42,16 @@ it("refuses when memory is short, before it touches the function", patient, asyn
 it("breaks, inspects, steps and detaches", patient, async (t) => {
   const dap = await rig.debug(t, vm);
   await dap.output(/with debugpy/);
-  const [breakpoint] = await dap.setBreakpoints(sample.source, { line: markedLine(sample, "entry") });
+  const [breakpoint] = await dap.setBreakpoints(sample.source, {
+    line: markedLine(sample, "entry"),
+  });
   assert.equal(breakpoint?.verified, true);
   const answer = vm.invoke();
   const { threadId, frame, reason } = await dap.stopped();
-  assert.deepEqual([reason, frame.name, frame.source?.path], ["breakpoint", "payslip", sample.source]);
+  assert.deepEqual(
+    [reason, frame.name, frame.source?.path],
+    ["breakpoint", "payslip", sample.source],
+  );
 
   const variables = await dap.variables(frame);
   assert.equal(variables.get("rate")?.value, "2400");
@@ -59,7 +59,10 @@ it("breaks, inspects, steps and detaches", patient, async (t) => {
   assert.ok(shifts.some(({ value }) => value === "Shift(start=540, end=1050, unpaid=60)"));
   assert.equal(await dap.evaluate("__import__('os').getuid()", frame), "993");
   assert.deepEqual(JSON.parse(await text(dap, "grapnel/invocationEvent")), sample.good.event);
-  assert.match(await text(dap, "grapnel/threadDump"), /"MainThread"[^]*in handle\n[^]*in payslip\n.*\n\n$/);
+  assert.match(
+    await text(dap, "grapnel/threadDump"),
+    /"MainThread"[^]*in handle\n[^]*in payslip\n.*\n\n$/,
+  );
 
   // The workspace does not have the runtime client.
   const client = (await dap.stack(threadId)).find(({ name }) => name === "handle_event_request");
@@ -76,7 +79,7 @@ it("breaks, inspects, steps and detaches", patient, async (t) => {
   assert.equal(await dap.evaluate("minutes", after), "930");
 
   await dap.request("disconnect");
-  assert.deepEqual(await answer, good);
+  await assertAnswers(vm, answer);
   await assertHealthy(vm);
   assert.equal(await traces(), untouched);
 });
@@ -123,17 +126,18 @@ it("catches the next failure where it was raised, once", patient, async (t) => {
 });
 
 it("lets the function go when the usher is killed at a breakpoint", patient, async (t) => {
-  const { dap, answer } = await holdRequest(t);
+  const dap = await rig.debug(t, vm);
+  const { answer } = await holdRequest(vm, dap);
   await rig.sh(vm, "kill -KILL $(pidof grapnel-usher)");
-  assert.deepEqual(await answer, good);
+  await assertAnswers(vm, answer);
   await dap.event("terminated");
   await assertHealthy(vm);
 });
 
 it("lets the function go when the VM is detached at a breakpoint", patient, async (t) => {
-  const { answer } = await holdRequest(t);
+  const { answer } = await holdRequest(vm, await rig.debug(t, vm));
   await rig.ok("detach", vm.name);
-  assert.deepEqual(await answer, good);
+  await assertAnswers(vm, answer);
   await assertHealthy(vm);
 });
 
@@ -144,6 +148,6 @@ it("gives gdb to those who ask for it", patient, async (t) => {
   const answer = vm.invoke();
   assert.equal((await dap.stopped()).frame.name, "PyEval_RestoreThread");
   await dap.request("disconnect");
-  assert.deepEqual(await answer, good);
+  await assertAnswers(vm, answer);
   assert.equal(await traces(), untouched);
 });

@@ -12,7 +12,7 @@ import type { Sample } from "./sample";
 const VERSION = "3.13";
 const PYTHON = `/usr/bin/python${VERSION}`;
 const LIBRARY = `/usr/lib/python${VERSION}`;
-export const PACKAGES = "/usr/lib/python3/dist-packages";
+const PACKAGES = "/usr/lib/python3/dist-packages";
 const UNUSED = /\/(test|pydoc_data|config-.*|_(test|dbm|sqlite|curses|codecs_|xx)\w*\..*\.so)$/;
 
 const directory = join(functions, "payroll");
@@ -37,7 +37,7 @@ export const python: Sample = {
   root: () => cached("payroll", sources(__filename, directory), buildRoot),
 };
 
-export function debianPython(): Promise<string> {
+function debianPython(): Promise<string> {
   return cached("python3", [SUITE], (into) => unpack(SUITE, into, ["python3", "libstdc++6"]));
 }
 
@@ -49,7 +49,7 @@ export async function installWheels(requirements: string, root: string): Promise
 }
 
 /** The root is read-only, so Python would compile its modules at every start. */
-export async function precompile(root: string, path: string): Promise<void> {
+async function precompile(root: string, path: string): Promise<void> {
   const tree = await debianPython();
   const flags = ["-qq", "--invalidation-mode", "unchecked-hash", "-s", root, "-p", "/"];
   await output([...loaderOf(tree), join(tree, PYTHON), "-B", "-m", "compileall", ...flags, path], {

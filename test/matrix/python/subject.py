@@ -81,7 +81,9 @@ def forbid(call: int, action: int) -> int:
     steps = [(0x20, 0, 0, 0), (0x15, 0, 1, call), (0x06, 0, 0, action), (0x06, 0, 0, 0x7FFF0000)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     no_new_privileges, set_seccomp, prctl = 38, 22, ctypes.CDLL(None).prctl
-    return prctl(no_new_privileges, 1, 0, 0, 0) or prctl(set_seccomp, 2, struct.pack("HP", len(steps), ctypes.addressof(code)))
+    return prctl(no_new_privileges, 1, 0, 0, 0) or prctl(
+        set_seccomp, 2, struct.pack("HP", len(steps), ctypes.addressof(code))
+    )
 
 
 def die_for_mount() -> int:
@@ -97,11 +99,34 @@ def traces() -> str:
     import _thread
     import threading
 
-    tools = [sys.monitoring.get_tool(0), sys.monitoring.get_local_events(0, add.__code__)] if sys.version_info >= (3, 12) else []
-    hooks = [sys.gettrace(), threading._trace_hook, sys.settrace, sys.breakpointhook, sys.excepthook, sys.stdout, sys.stderr]
-    names = [len(vars(builtins)), len(globals().keys() - {"__warningregistry__"}), sys.path, len(os.environ), sys.dont_write_bytecode]
-    threads = [thread.name for thread in threading.enumerate()], threading.main_thread().ident == _thread.get_ident()
-    return repr([tools, hooks, names, threads, [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]])
+    tools = (
+        [sys.monitoring.get_tool(0), sys.monitoring.get_local_events(0, add.__code__)]
+        if sys.version_info >= (3, 12)
+        else []
+    )
+    hooks = [
+        sys.gettrace(),
+        threading._trace_hook,
+        sys.settrace,
+        sys.breakpointhook,
+        sys.excepthook,
+        sys.stdout,
+        sys.stderr,
+    ]
+    names = [
+        len(vars(builtins)),
+        len(globals().keys() - {"__warningregistry__"}),
+        sys.path,
+        len(os.environ),
+        sys.dont_write_bytecode,
+    ]
+    threads = (
+        [thread.name for thread in threading.enumerate()],
+        threading.main_thread().ident == _thread.get_ident(),
+    )
+    return repr(
+        [tools, hooks, names, threads, [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]]
+    )
 
 
 def has_debugger() -> bool:

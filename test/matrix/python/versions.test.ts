@@ -32,8 +32,17 @@ before(async () => {
 after(() => rm(tools, { recursive: true }));
 
 async function conda(spec: string): Promise<Argv> {
-  const create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"] as const;
-  const tree = await cached("conda-python", [spec], (into) => step([...create, "-p", join(into, "env"), spec]));
+  const create = [
+    "micromamba",
+    "create",
+    "-qy",
+    "--override-channels",
+    "-c",
+    "conda-forge",
+  ] as const;
+  const tree = await cached("conda-python", [spec], (into) =>
+    step([...create, "-p", join(into, "env"), spec]),
+  );
   return [join(tree, "env/bin/python"), "-B", SUBJECT];
 }
 
@@ -77,10 +86,10 @@ class Subject {
     return [join(tools, USHER), verb, String(this.child.pid)];
   }
 
-  async attach(): Promise<DapClient> {
+  async attach(options: object = {}): Promise<DapClient> {
     await output(this.usher("python-check"));
     const dap = this.connect();
-    await dap.attach({ justMyCode: false });
+    await dap.attach({ justMyCode: false, ...options });
     return dap;
   }
 
@@ -102,7 +111,11 @@ class Subject {
 }
 
 function lineOf(marker: string): number {
-  return readFileSync(SUBJECT, "utf8").split("\n").findIndex((line) => line.endsWith(`marker: ${marker}`)) + 1;
+  return (
+    readFileSync(SUBJECT, "utf8")
+      .split("\n")
+      .findIndex((line) => line.endsWith(`marker: ${marker}`)) + 1
+  );
 }
 
 async function breakAndStep(subject: Subject, dap: DapClient, name: string): Promise<void> {
@@ -125,7 +138,9 @@ async function serves(t: TestContext, argv: Argv): Promise<void> {
   const slow = Number(await subject.call("calls_per_ms"));
   assert.equal(await dap.close(), 0);
   const mib = (kib: number): string => ((kib - small) / 1024).toFixed(0);
-  t.diagnostic(`peak +${mib(peak)} MiB, stays +${mib(await subject.status("VmRSS"))} MiB, calls ${(fast / slow).toFixed(1)}x slower`);
+  t.diagnostic(
+    `peak +${mib(peak)} MiB, stays +${mib(await subject.status("VmRSS"))} MiB, calls ${(fast / slow).toFixed(1)}x slower`,
+  );
   assert.equal(await subject.call("main_thread"), "True");
 
   // New threads stop, and children do not.
@@ -178,7 +193,9 @@ async function refuses(t: TestContext, argv: Argv, cause: RegExp): Promise<void>
 }
 
 for (const version of CONDA) {
-  it(`serves conda-forge's ${version}`, withConda, async (t) => serves(t, await conda(`python=${version}`)));
+  it(`serves conda-forge's ${version}`, withConda, async (t) =>
+    serves(t, await conda(`python=${version}`)),
+  );
 }
 for (const suite of DEBIAN) {
   it(`serves Debian ${suite}'s`, asRoot, async (t) => serves(t, await debian(suite)));
@@ -187,7 +204,8 @@ for (const suite of DEBIAN) {
 it("refuses 3.8", withConda, async (t) => refuses(t, await conda("python=3.8"), /older than 3.9/));
 
 it("refuses a free-threaded build", withConda, async (t) =>
-  refuses(t, await conda("python-freethreading=3.14"), /free-threaded/));
+  refuses(t, await conda("python-freethreading=3.14"), /free-threaded/),
+);
 
 it("names a standard module that is missing", asRoot, async (t) => {
   const subject = await Subject.start(t, await debian("trixie", "python3-minimal"));
@@ -221,6 +239,17 @@ it("cuts no sleep short, and attaches amid signals", asRoot, async (t) => {
   assert.equal(await subject.call("add"), "42");
 });
 
+it("keeps the operator's limit on a stop by itself", asRoot, async (t) => {
+  const subject = await Subject.start(t, await debian("trixie"));
+  const dap = await subject.attach({ stopLimit: 1 });
+  await dap.setBreakpoints(SUBJECT, { line: lineOf("entry") });
+  const answer = subject.call("add");
+  await dap.event("stopped");
+  assert.equal(await answer, "42");
+  await dap.exited;
+  await subject.finish();
+});
+
 it("refuses only a seccomp filter that could end the process", asRoot, async (t) => {
   const subject = await Subject.start(t, await debian("trixie"));
   assert.equal(await subject.call("die_for_mount"), "0");
@@ -231,12 +260,25 @@ it("refuses only a seccomp filter that could end the process", asRoot, async (t)
 });
 
 it("refuses a program on musl", asRoot, async (t) => {
-  const tree = await cached("musl", [], async (into) => {
+  const tree = await cached("musl", ["trixie"], async (into) => {
     await unpack("trixie", into, ["musl-dev"]);
     const libc = join(into, "usr/lib/x86_64-linux-musl");
-    const link = ["-nostdlib", "-xnone", `${libc}/Scrt1.o`, `${libc}/libc.so`, "-o", join(into, "python3")];
-    const stdin = 'int puts(), fflush(), getchar(); int main() { puts("ready"); fflush(0); return !getchar(); }';
+    const link = [
+      "-nostdlib",
+      "-xnone",
+      `${libc}/Scrt1.o`,
+      `-L${libc}`,
+      "-lc",
+      "-o",
+      join(into, "python3"),
+    ];
+    const stdin =
+      'int puts(), fflush(), getchar(); int main() { puts("ready"); fflush(0); return !getchar(); }';
     await output(["cc", "-w", "-xc", "-", ...link], { stdin });
   });
-  await refuses(t, [join(tree, "usr/lib/x86_64-linux-musl/libc.so"), join(tree, "python3")], /built on musl/);
+  await refuses(
+    t,
+    [join(tree, "usr/lib/x86_64-linux-musl/libc.so"), join(tree, "python3")],
+    /built on musl/,
+  );
 });

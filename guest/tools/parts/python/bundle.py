@@ -18,15 +18,22 @@ ROOT = "/<grapnel>/"
 PIECE_BYTES = 16 << 10
 FUTURE = "from __future__ import annotations\n"
 
-WANTED = re.compile(r"(pydevd(_file_utils|_tracing)?|(_pydev|_pydevd)_bundle/.*|pydevd_plugins/.*|_pydevd_sys_monitoring/.*|(_pydevd_frame_eval|pydev_ipython)/(__init__|pydevd_frame_eval_main))\.py")
-UNWANTED = re.compile(r"cython|ipython_console|_jy_|__main__|pydev_umd|pydev_monkey_qt|pydevd_gevent|bytecode_utils")
+WANTED = re.compile(
+    r"(pydevd(_file_utils|_tracing)?|(_pydev|_pydevd)_bundle/.*|pydevd_plugins/.*|_pydevd_sys_monitoring/.*|(_pydevd_frame_eval|pydev_ipython)/(__init__|pydevd_frame_eval_main))\.py"
+)
+UNWANTED = re.compile(
+    r"cython|ipython_console|_jy_|__main__|pydev_umd|pydev_monkey_qt|pydevd_gevent|bytecode_utils"
+)
 
 SETTINGS = {
     "PYDEVD_USE_CYTHON": "no",
     "PYDEVD_DISABLE_FILE_VALIDATION": "1",
     "PYDEVD_APPLY_PATCHING_TO_HIDE_PYDEVD_THREADS": "0",
 }
-EXTENSIONS = [(None, f"pydevd_plugins.extensions.types.pydevd_plugin_{name}_types", False) for name in ("numpy", "pandas")]
+EXTENSIONS = [
+    (None, f"pydevd_plugins.extensions.types.pydevd_plugin_{name}_types", False)
+    for name in ("numpy", "pandas")
+]
 
 # Patterns and their replacements, in the text that `ast.unparse` gives. Each must match.
 EDITS: dict[str, dict[str, str]] = {
@@ -44,10 +51,16 @@ EDITS: dict[str, dict[str, str]] = {
         r"^with VerifyShadowedImport\('(xmlrpc|http).*\n.* as (\w+)\n.*": r"\2 = None",
     },
     "_pydev_bundle.pydev_imports": {r"^SimpleXMLRPCServer = .*": ""},
-    "_pydevd_bundle.pydevd_comm": {r"^import pydevconsole$": "", r"^from \w+ import (pydevd_bytecode_utils)$": r"\1 = None"},
+    "_pydevd_bundle.pydevd_comm": {
+        r"^import pydevconsole$": "",
+        r"^from \w+ import (pydevd_bytecode_utils)$": r"\1 = None",
+    },
     "_pydev_bundle._pydev_completer": {r"^import pydevconsole$": "", r"pydevconsole\.IPYTHON": "False"},
     # There is no directory to search.
-    "_pydevd_bundle.pydevd_extension_utils": {r"pkgutil\.walk_packages\(.*\)": str(EXTENSIONS), r"^import pkgutil$": ""},
+    "_pydevd_bundle.pydevd_extension_utils": {
+        r"pkgutil\.walk_packages\(.*\)": str(EXTENSIONS),
+        r"^import pkgutil$": "",
+    },
     "pydevd_plugins": {r".*pkgutil.*": ""},
     "pydevd_plugins.extensions": {r".*pkgutil.*": ""},
     "pydevd_plugins.extensions.types": {r".*pkgutil.*": ""},
@@ -88,7 +101,9 @@ def pieces(source: str) -> Iterator[str]:
 def main(pydevd: Path, directory: Path) -> None:
     here = Path(__file__).parent
     files = {str(file.relative_to(pydevd)): file for file in pydevd.rglob("*.py")}
-    files = {path: file for path, file in files.items() if WANTED.fullmatch(path) and not UNWANTED.search(path)}
+    files = {
+        path: file for path, file in files.items() if WANTED.fullmatch(path) and not UNWANTED.search(path)
+    }
     files |= {str(file.relative_to(here)): file for file in here.glob("grapnel_debugpy/*.py")}
 
     sources, bytecode = {}, {}

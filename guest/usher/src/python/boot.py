@@ -15,7 +15,9 @@ class Importer:
         if name not in self.bundle:
             return None
         file, _ = self.bundle[name]
-        spec = sys.modules["_frozen_importlib"].ModuleSpec(name, self, origin=file, is_package=file.endswith("/__init__.py"))
+        spec = sys.modules["_frozen_importlib"].ModuleSpec(
+            name, self, origin=file, is_package=file.endswith("/__init__.py")
+        )
         spec.has_location = True
         return spec
 
@@ -27,7 +29,11 @@ class Importer:
 
         file, pieces = self.bundle[module.__name__]
         for piece in pieces:
-            code = marshal.loads(piece) if isinstance(piece, bytes) else compile(piece, file, "exec", dont_inherit=True)
+            code = (
+                marshal.loads(piece)
+                if isinstance(piece, bytes)
+                else compile(piece, file, "exec", dont_inherit=True)
+            )
             exec(code, vars(module))
         self.bundle.pop(module.__name__, None)
 

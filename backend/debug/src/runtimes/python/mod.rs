@@ -64,7 +64,9 @@ impl Pydevd<'_> {
 impl Dialect for Pydevd<'_> {
     /// Takes one round trip.
     async fn attach(&self) -> Result<Value> {
-        let options = json!({ "justMyCode": false, "showReturnValue": true });
+        // A little late, so that we end the session, and say why, if we still can.
+        let limit = self.debuggee.stop_limit.map(|limit| limit.as_secs_f64() + 1.0);
+        let options = json!({ "justMyCode": false, "showReturnValue": true, "stopLimit": limit });
         let attaching = try_join3(
             self.pydevd.call("attach", options),
             self.pydevd.call("configurationDone", json!({})),

@@ -29,7 +29,10 @@ def reporters() -> list[tuple[ModuleType, str]]:
 
 
 def reported(arguments: tuple[Any, ...]) -> BaseException | None:
-    candidates = [*arguments, *(hooked.exc_value for hooked in arguments if isinstance(hooked, threading.ExceptHookArgs))]
+    candidates = [
+        *arguments,
+        *(hooked.exc_value for hooked in arguments if isinstance(hooked, threading.ExceptHookArgs)),
+    ]
     return next((error for error in candidates if isinstance(error, BaseException)), sys.exc_info()[1])
 
 
@@ -69,7 +72,9 @@ class FailureTrap:
         thread = threading.current_thread()
         self.debugger.disable_tracing()
         try:
-            self.debugger.do_stop_on_unhandled_exception(thread, frame, None, (type(error), error, error.__traceback__))
+            self.debugger.do_stop_on_unhandled_exception(
+                thread, frame, None, (type(error), error, error.__traceback__)
+            )
         finally:
             # The frames are over, so a step in them would never end.
             internal_run_thread(thread, set_additional_thread_info)

@@ -11,7 +11,12 @@ from types import ModuleType
 from typing import Any, Callable
 
 import pydevd
-from _pydevd_bundle._debug_adapter.pydevd_schema import PauseRequest, StoppedEvent, StoppedEventBody
+from _pydevd_bundle._debug_adapter.pydevd_schema import (
+    AttachRequest,
+    PauseRequest,
+    StoppedEvent,
+    StoppedEventBody,
+)
 from _pydevd_bundle.pydevd_comm_constants import CMD_RETURN
 from _pydevd_bundle.pydevd_constants import STATE_SUSPEND, get_thread_id
 from _pydevd_bundle.pydevd_net_command import NetCommand
@@ -46,6 +51,10 @@ class Requests(PyDevJsonCommandProcessor):
             response.update(success=False, message=str(error) if isinstance(error, Refusal) else repr(error))
         debugger.writer.add_command(NetCommand(CMD_RETURN, 0, response, is_json=True))
 
+    def on_attach_request(self, debugger: pydevd.PyDB, request: AttachRequest) -> NetCommand:
+        debugger.stop_limit = request.arguments.kwargs.get("stopLimit")
+        return super().on_attach_request(debugger, request)
+
     def on_pause_request(self, debugger: pydevd.PyDB, request: PauseRequest) -> NetCommand:
         debugger.timeout_tracker.call_on_timeout(PAUSE_PATIENCE_S, lambda: report_waiting(debugger))
         return super().on_pause_request(debugger, request)
@@ -64,7 +73,10 @@ def invocation_event() -> dict[str, str]:
     # A thread that has stopped is in the debugger's code.
     for frames in sorted(function_stacks().values(), key=lambda frames: not any(map(is_debugger, frames))):
         for frame in frames:
-            if frame.f_code.co_name == "handle_event_request" and frame.f_globals.get("__name__") == RUNTIME_CLIENT:
+            if (
+                frame.f_code.co_name == "handle_event_request"
+                and frame.f_globals.get("__name__") == RUNTIME_CLIENT
+            ):
                 text = frame.f_locals["event_body"].decode(errors="replace")
                 if len(json.dumps(text)) > MAX_EVENT_BYTES:
                     raise Refusal(f"the event is larger than {MAX_EVENT_BYTES >> 20} MiB")
@@ -77,7 +89,9 @@ def invocation_event() -> dict[str, str]:
 def thread_dump() -> dict[str, str]:
     lines = []
     for ident, frames in function_stacks().items():
-        lines.append(f'Thread "{getattr(threading._active.get(ident), "name", ident)}" (most recent call last):\n')
+        lines.append(
+            f'Thread "{getattr(threading._active.get(ident), "name", ident)}" (most recent call last):\n'
+        )
         for frame in reversed(frames):
             if is_debugger(frame):
                 break
@@ -90,7 +104,11 @@ def sources() -> dict[str, list[str]]:
     """The files of the modules that are loaded, without the standard library."""
     library = os.path.dirname(threading.__file__) + "/"
     # Any other way to an attribute makes a lazy module load.
-    modules = [object.__getattribute__(module, "__dict__") for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
+    modules = [
+        object.__getattribute__(module, "__dict__")
+        for module in list(sys.modules.values())
+        if issubclass(type(module), ModuleType)
+    ]
     files = [os.path.abspath(file) for module in modules if isinstance(file := module.get("__file__"), str)]
     own = [file for file in files if "/site-packages/" in file or not file.startswith((library, ROOT))]
     return {"paths": [file for file in own if not file.endswith((".so", ".pyc"))]}

@@ -9,8 +9,9 @@ import os
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from itertools import chain
-from typing import Callable
+from typing import Any, Callable
 
 import pydevd
 from _pydevd_bundle.pydevd_comm import ReaderThread, WriterThread
@@ -37,13 +38,31 @@ turn = threading.Lock()
 current: Session | None = None
 
 
+class Debugger(pydevd.PyDB):
+    # The operator's, in seconds. It must hold also when the editor has frozen.
+    stop_limit: float | None = None
+
+    def __init__(self, connection: _socket.socket) -> None:
+        super().__init__()
+        self.writer = WriterThread(connection, self, terminate_on_socket_close=False)
+        # A misspelt name in a condition must not pass for a condition that is false.
+        self.skip_print_breakpoint_exception = ()
+
+    def dont_trace_external_files(self, path: str) -> bool:
+        return path.startswith(ROOT)
+
+    def do_wait_suspend(self, *arguments: Any, **options: Any) -> None:
+        limit = self.stop_limit
+        with nullcontext() if limit is None else self.timeout_tracker.call_on_timeout(limit, self.hang_up):
+            super().do_wait_suspend(*arguments, **options)
+
+    def hang_up(self) -> None:
+        self.writer.sock.shutdown(_socket.SHUT_RDWR)
+
+
 class Session(ReaderThread):
     def __init__(self, connection: _socket.socket) -> None:
-        self.debugger = debugger = pydevd.PyDB()
-        debugger.dont_trace_external_files = lambda path: path.startswith(ROOT)
-        # A misspelt name in a condition must not pass for a condition that is false.
-        debugger.skip_print_breakpoint_exception = ()
-        debugger.writer = WriterThread(connection, debugger, terminate_on_socket_close=False)
+        self.debugger = debugger = Debugger(connection)
         self.trap = FailureTrap(debugger)
         super().__init__(connection, debugger, lambda parse: Requests(parse, self.trap), None, False)
 
@@ -130,8 +149,13 @@ def outwait(is_busy: Callable[[], bool]) -> None:
             continue
         deadline += EVALUATION_PATIENCE_S
         for ident, innermost in sys._current_frames().items():
-            if any(is_debugger(frame) and frame.f_code.co_name == "evaluate_expression" for frame in stack(innermost)):
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(KeyboardInterrupt))
+            if any(
+                is_debugger(frame) and frame.f_code.co_name == "evaluate_expression"
+                for frame in stack(innermost)
+            ):
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(ident), ctypes.py_object(KeyboardInterrupt)
+                )
 
 
 # A child would stop at the breakpoints, with no thread to resume it. So would a process that exits.

@@ -72,7 +72,9 @@ def find_trampoline() -> int:
 
 def set_everywhere(function: int | None, argument: int | None) -> None:
     """A thread that ran during the walk could free its state, so no bytecode or finalizer runs in it."""
-    states = takewhile(bool, accumulate(chain(map(first_state, [own_interpreter()]), repeat(None)), next_state))
+    states = takewhile(
+        bool, accumulate(chain(map(first_state, [own_interpreter()]), repeat(None)), next_state)
+    )
     walk = map(set_trace, states, repeat(function), repeat(argument))
     was_collecting = gc.isenabled()
     gc.disable()
