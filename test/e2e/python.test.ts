@@ -78,8 +78,12 @@ it("breaks, inspects, steps and detaches", patient, async (t) => {
   assert.equal(after.line, markedLine(sample, "every-request"));
   assert.equal(await dap.evaluate("minutes", after), "930");
 
+  const typed = { frameId: after.id, text: "minu", column: 5 };
+  assert.match(JSON.stringify(await dap.request("completions", typed)), /"minutes"/);
+  await dap.request("setExpression", { frameId: after.id, expression: "rate", value: "60" });
+
   await dap.request("disconnect");
-  await assertAnswers(vm, answer);
+  assert.deepEqual((await answer).body, { minutes: 930, pay: 930 });
   await assertHealthy(vm);
   assert.equal(await traces(), untouched);
 });
@@ -103,8 +107,18 @@ it("attaches again, for conditions, logpoints and a pause", patient, async (t) =
   const pause = await dap.stopped();
   assert.equal(pause.reason, "pause");
   assert.ok((await dap.stack(pause.threadId)).some(({ name }) => name === "run"));
+  await dap.request("next", { threadId: pause.threadId });
+  const answer = vm.invoke();
+  assert.equal((await dap.stopped()).reason, "step");
   await dap.request("continue", { threadId: pause.threadId });
+  await assertAnswers(vm, answer);
+
+  await dap.setBreakpoints(sample.source, {
+    line: markedLine(sample, "entry"),
+    condition: "rtae > 0",
+  });
   await assertHealthy(vm);
+  await dap.output(/name 'rtae' is not defined/);
 
   await assert.rejects(rig.debug(t, vm), /another session is debugging it/);
 });
@@ -118,6 +132,8 @@ it("catches the next failure where it was raised, once", patient, async (t) => {
   const { reason, text: cause, frame, threadId } = await dap.stopped();
   assert.deepEqual([reason, frame.line], ["exception", markedLine(sample, "fails")]);
   assert.match(cause ?? "", sample.bad.error);
+  const { exceptionId } = await dap.request<{ exceptionId: string }>("exceptionInfo", { threadId });
+  assert.match(exceptionId, /^ValueError/);
   assert.equal((await dap.variables(frame)).get("minutes")?.value, "-750");
   assert.deepEqual(JSON.parse(await text(dap, "grapnel/invocationEvent")), sample.bad.event);
   await dap.request("continue", { threadId });

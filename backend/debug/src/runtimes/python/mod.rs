@@ -96,12 +96,9 @@ impl Dialect for Pydevd<'_> {
             }
             "scopes" if self.is_waiting.get() => return Ok(json!({ "scopes": [] })),
             "evaluate" if self.is_waiting.get() => arguments["frameId"] = Value::Null,
-            "continue" | "next" | "stepIn" | "stepOut" => {
-                // pydevd has no frame to step over or out of.
-                if self.is_waiting.take() && command != "continue" {
-                    command = "stepIn";
-                }
-            }
+            // pydevd has no frame to step over or out of.
+            "next" | "stepIn" | "stepOut" if self.is_waiting.take() => command = "stepIn",
+            "continue" => self.is_waiting.set(false),
             "setInstructionBreakpoints" | "disassemble" | "readMemory" => return Err(refusal(command)),
             _ => {}
         }
