@@ -7,12 +7,14 @@ import { measureConsole } from "./console";
 import { type Part, race } from "./contest";
 import { go, native } from "./native";
 import { node } from "./node";
+import { python } from "./python";
 
 const PARTS = {
   console: measureConsole,
   native: race(native),
   go: race(go),
   node: race(node),
+  python: race(python),
 } satisfies Record<string, Part>;
 
 async function main(): Promise<void> {
