@@ -9,7 +9,7 @@ PANIC = "The function has panicked."
 PLACES: dict[str, str] = {
     "__rustc::rust_panic": PANIC,
     "rust_panic": PANIC,
-    "lambda_runtime::layers::api_response::build_event_error_request": "The handler returned an error.",
+    "lambda_runtime::requests::EventErrorRequest::new": "The handler returned an error.",
 }
 
 catchers: list[gdb.Breakpoint] = []
