@@ -50,11 +50,11 @@ pub async fn plan<'a>(guest: &'a dyn Guest, client: &Value, arguments: &Value) -
     let mut debuggee = Debuggee::new(guest, process.clone(), sources.await?, client.clone());
     debuggee.symbols = arguments.symbols;
     debuggee.stop_limit = overview.stop_limit;
-    let failed = || format!("cannot debug {} (pid {})", process.name, process.pid);
-    debuggee.examine().await.with_context(failed)?;
+    debuggee.examine().await.with_context(|| format!("cannot debug {debuggee}"))?;
     debuggee.sources.get_mut().program =
         debuggee.facts.variable("AWS_LAMBDA_FUNCTION_NAME").unwrap_or(&process.name).to_owned();
-    let runtime = runtimes::choose(&debuggee.facts, chosen).with_context(failed)?;
+    let runtime =
+        runtimes::choose(&debuggee.facts, chosen).with_context(|| format!("cannot debug {debuggee}"))?;
     Ok(Plan { debuggee, runtime })
 }
 

@@ -1,6 +1,7 @@
 //! The process under debug, as a runtime's module sees it.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -123,5 +124,15 @@ impl<'a> Debuggee<'a> {
     pub async fn detached(&self) -> Result<()> {
         let exits = join_all(self.debuggers.take());
         timeout(DETACH_LIMIT, exits).await.map(drop).context("the debugger did not detach in time")
+    }
+}
+
+impl fmt::Display for Debuggee<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Process { name, pid, .. } = &self.process;
+        match self.core() {
+            Some(_) => write!(out, "a core dump of {name}"),
+            None => write!(out, "{name} (pid {pid})"),
+        }
     }
 }

@@ -57,14 +57,8 @@ impl<'a> Editor<'a> {
 
     /// Answers the client's `attach`. `capabilities` are those that differ from the usual.
     pub async fn attached(&self, capabilities: Value) {
-        let (process, debugger) = (&self.debuggee.process, self.debugger);
-        self.say(&match self.debuggee.core() {
-            Some(_) => format!("Opened a core dump of {} with {debugger}.", process.name),
-            None => {
-                format!("Attached to {} (pid {}) with {debugger}. It runs on.", process.name, process.pid)
-            }
-        })
-        .await;
+        let runs_on = if self.debuggee.core().is_some() { "" } else { " It runs on." };
+        self.say(&format!("Attached to {} with {}.{runs_on}", self.debuggee, self.debugger)).await;
         self.client.event("capabilities", json!({ "capabilities": capabilities })).await;
         self.state.send_replace(State::Running);
         self.client.respond(self.attach, Ok(Value::Null)).await;

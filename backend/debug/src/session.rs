@@ -70,8 +70,7 @@ pub async fn run(client: &Client, attach: &Request, plan: Plan<'_>, backlog: Vec
         }
         Err(error) if was_attached => Err(error),
         Err(error) => {
-            let process = &debuggee.process;
-            let cause = format!("cannot debug {} (pid {}): {error:#}", process.name, process.pid);
+            let cause = format!("cannot debug {debuggee}: {error:#}");
             client.respond(attach, Err(cause)).map(|()| Ok(End::Refused)).await
         }
     }

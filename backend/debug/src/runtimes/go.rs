@@ -26,7 +26,8 @@ const MEMORY_MIB: u64 = 70;
 const CLIENT: &str = "github.com/aws/aws-lambda-go/lambda";
 /// The runtime client's functions that report a failure, and where its cause is. It calls the first
 /// on top of the frames that panicked. Delve stops at other fatal panics by itself.
-const FAILURES: [(&str, &str); 2] = [("lambdaPanicResponse", "runtime.curg._panic.arg"), ("lambdaErrorResponse", "invokeError")];
+const FAILURES: [(&str, &str); 2] =
+    [("lambdaPanicResponse", "runtime.curg._panic.arg"), ("lambdaErrorResponse", "invokeError")];
 /// Where its newer and its older versions keep the event.
 const PAYLOADS: [&str; 2] = ["invoke.payload.buf", "invoke.payload"];
 

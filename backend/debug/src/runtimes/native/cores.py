@@ -2,6 +2,7 @@
 
 import gdb
 from gdb.dap.server import request, send_event
+from gdb.dap.startup import DAPException
 
 # In the order of the kernel's user_regs_struct.
 REGISTERS: list[str] = (
@@ -23,13 +24,17 @@ def registers(**_: object) -> dict[str, list]:
     return {"threads": threads}
 
 
+def quoted(path: str) -> str:
+    """The guest named the program, and gdb would run a second line as a command."""
+    if "\n" in path:
+        raise DAPException("gdb cannot open a path with a line break")
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
 @request("grapnel/openCore")
 def open_core(*, core: str, root: str, program: str, symbols: str, **_: object) -> None:
     gdb.set_parameter("sysroot", root)
-    # These take a path as one argument, whatever is in it.
-    gdb.execute_mi("-file-exec-file", program)
-    gdb.execute_mi("-file-symbol-file", symbols or program)
-    escaped = core.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "")
-    gdb.execute(f'core-file "{escaped}"', to_string=True)
+    for command, path in (("exec-file", program), ("symbol-file", symbols or program), ("core-file", core)):
+        gdb.execute(f"{command} {quoted(path)}", to_string=True)
     stop = {"reason": "core dump", "threadId": gdb.selected_thread().global_num, "allThreadsStopped": True}
     send_event("stopped", stop)
