@@ -43,9 +43,11 @@ for (const hypervisor of ["qemu", "firecracker"] as const) {
   });
 }
 
-// All that the guest could leak. Page cache and slabs of other kinds come and go by themselves.
+// All that the guest could leak. Page cache, slabs of other kinds, the stacks of the kernel's workers
+// and areas that wait to be purged come and go by themselves, so processes are listed by name.
 const GUEST_STATE = `grep 7474 /proc/iomem; wc -l </proc/1/mountinfo; wc -l </proc/interrupts; ls /sys/block
-  wc -l </proc/vmallocinfo; ps -eo comm | grep -c grapnel`;
+  awk '!/kernel_clone|unpurged/ { print $2 }' /proc/vmallocinfo | sort -n
+  processes=$(ps -eo comm); echo "$processes" | grep -v '^kworker/[0-9u]' | sort`;
 const FREE_KIB =
   "sync; echo 3 >/proc/sys/vm/drop_caches; awk '/MemAvailable/ { print $2 }' /proc/meminfo";
 
