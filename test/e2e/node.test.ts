@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 import { it, type TestContext } from "node:test";
 import { pathToFileURL } from "node:url";
 
-import { functions, markedLine, SAMPLES, type Vm } from "../lab";
+import { exitStatus, expectText, functions, markedLine, SAMPLES, type Vm } from "../lab";
 import type { DapClient } from "./dap-client";
 import { Workbench } from "./editor-page";
 import { InspectorClient, type Stop } from "./inspector-client";
@@ -72,6 +72,25 @@ it("breaks in each form of module, inspects, steps and detaches", patient, async
   await dap.request("disconnect");
   assert.match(JSON.stringify((await answer).body), sample.bad.error);
   await assertClosed();
+});
+
+it("finds that the inspector's port is taken, and sends no signal", patient, async (t) => {
+  const log = await vm.console();
+  const squat = `import _socket as s
+c = s.socket(); c.setsockopt(s.SOL_SOCKET, s.SO_REUSEADDR, 1); c.bind(("127.0.0.1", 9229)); c.listen()
+print("up", flush=True); input()`;
+  const squatter = rig.spawn("exec", vm.name, "--", "python3", "-I", "-S", "-c", squat);
+  t.after(() => exitStatus(squatter));
+  try {
+    await expectText(squatter.stdout, /up/);
+    await assert.rejects(rig.debug(t, vm), /another process listens on port 9229/);
+    assert.doesNotMatch(
+      (await vm.console()).slice(log.length),
+      /Starting inspector|Debugger listening/,
+    );
+  } finally {
+    squatter.stdin.end("\n");
+  }
 });
 
 it("keeps the guest and a second debugger from the inspector", patient, async (t) => {

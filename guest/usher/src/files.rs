@@ -32,6 +32,10 @@ pub fn read_memory(process: &Process, address: u64, length: u64) -> Result<()> {
 
 /// Prints the regular files among and under `paths` whose names end in `suffix`, as a JSON array.
 pub fn find(process: &Process, suffix: &str, paths: &[&str]) -> Result<()> {
+    Ok(serde_json::to_writer(std::io::stdout().lock(), &walk(process, suffix, paths)?)?)
+}
+
+pub fn walk(process: &Process, suffix: &str, paths: &[&str]) -> Result<Vec<String>> {
     let mut queue: VecDeque<String> = paths.iter().map(|path| (*path).to_owned()).collect();
     let (mut found, mut budget) = (Vec::new(), MAX_ENTRIES);
     while let Some(path) = queue.pop_front() {
@@ -50,7 +54,7 @@ pub fn find(process: &Process, suffix: &str, paths: &[&str]) -> Result<()> {
             }
         }
     }
-    Ok(serde_json::to_writer(std::io::stdout().lock(), &found)?)
+    Ok(found)
 }
 
 fn by_descriptor(file: &File) -> String {

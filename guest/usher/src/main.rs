@@ -43,6 +43,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("core", []) => core::dump(&process),
         ("delve", []) => delve::run(),
         ("connect", [port]) => relay::relay(ports::connect(&process, port.parse()?)?, None),
+        ("scripts", [root]) => node::survey(&process, root),
         ("inspect", []) => node::inspect(&process),
         ("python-check", []) => python::check(&process),
         ("python", []) => python::debug(&process),

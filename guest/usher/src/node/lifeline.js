@@ -1,4 +1,4 @@
-// Runs inside the function, in a block of its own.
+// Runs inside the function, in a block of its own. The usher appends the call.
 
 /**
  * Gives the debug session a place for its state, and undoes all when the usher's socket closes.
@@ -6,7 +6,6 @@
  * @param {number} port where the usher listens
  * @param {boolean} closesInspector
  */
-// eslint-disable-next-line @typescript-eslint/no-unused-vars -- the usher appends the call
 const tie = (require, port, closesInspector) => {
   const key = Symbol.for("grapnel");
   const session = {};

@@ -6,6 +6,7 @@
 mod handlers;
 mod options;
 mod seal;
+mod survey;
 mod websocket;
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
@@ -21,6 +22,7 @@ use serde_json::json;
 
 use self::options::Options;
 use self::seal::Socket;
+pub use self::survey::survey;
 use crate::ports;
 use crate::process::Process;
 use crate::relay::relay;

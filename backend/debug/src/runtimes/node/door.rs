@@ -31,7 +31,6 @@ impl Door {
 
     /// Lets in the first who knows the path, and closes the port.
     pub async fn admit(self) -> Result<WebSocketStream<TcpStream>> {
-        #[expect(clippy::result_large_err, reason = "tungstenite chooses the type")]
         let check = |request: &Request, response: Response| {
             if request.uri().path() == self.path {
                 return Ok(response);

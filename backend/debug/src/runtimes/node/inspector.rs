@@ -91,10 +91,11 @@ impl Inspector {
         self.send(method, params, Caller::Debugger { id, method: method.to_owned() });
     }
 
-    pub async fn next(&self) -> Incoming {
+    /// Gives its size too.
+    pub async fn next(&self) -> (Incoming, usize) {
         let (incoming, size) = self.incoming.pop().await;
         self.backlog.update(|backlog| backlog - size);
-        incoming
+        (incoming, size)
     }
 
     pub fn has_backlog(&self) -> bool {

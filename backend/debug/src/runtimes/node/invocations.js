@@ -4,11 +4,10 @@
   const session = globalThis[key];
 
   /**
-   * V8 saw no throw that it could stop at, as when Node itself has rejected a promise.
+   * V8 did not stop at the throw, as when an async function returns the promise with no `await`.
    * @param {unknown} error
    */
   const stopLate = (error) => {
-    // eslint-disable-next-line no-debugger -- this is the stop
     if (globalThis[key]?.isCatching) debugger; // The invocation has failed with `error`.
     throw error;
   };

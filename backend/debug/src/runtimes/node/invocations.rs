@@ -27,8 +27,6 @@ pub struct Invocations<'a> {
     is_enabled: watch::Sender<bool>,
     is_watching: Cell<bool>,
     is_catching: Cell<bool>,
-    /// The id of invocations.js.
-    script: RefCell<Option<Value>>,
     /// The exceptions at which the debugger itself wants to stop.
     wanted: RefCell<Value>,
 }
@@ -36,21 +34,15 @@ pub struct Invocations<'a> {
 impl<'a> Invocations<'a> {
     pub fn new(inspector: &'a Inspector, editor: &'a Editor<'a>) -> Self {
         drop(inspector.evaluate(&format!("{}//# sourceURL={SCRIPT_URL}", include_str!("invocations.js"))));
-        let (is_enabled, is_watching, is_catching, script) = Default::default();
-        Self { inspector, editor, is_enabled, is_watching, is_catching, script, wanted: json!("none").into() }
+        let (is_enabled, is_watching, is_catching) = Default::default();
+        Self { inspector, editor, is_enabled, is_watching, is_catching, wanted: json!("none").into() }
     }
 
     /// If the runtime client is among these scripts, has it tell us of each invocation.
     pub async fn watch(&self, parsed: &[Value]) {
-        let id_of = |names: &[&str]| {
-            let is_named = |url: &str| names.iter().any(|name| url.ends_with(name));
-            let script = parsed.iter().rfind(|script| script["url"].as_str().is_some_and(is_named));
-            script.map(|script| script["scriptId"].clone())
-        };
-        if let Some(script) = id_of(&[SCRIPT_URL]) {
-            self.script.replace(Some(script));
-        }
-        let Some(client) = id_of(&CLIENTS).filter(|_| !self.is_watching.get()) else { return };
+        let is_client = |url: &str| !self.is_watching.get() && CLIENTS.iter().any(|name| url.ends_with(name));
+        let client = parsed.iter().find(|script| script["url"].as_str().is_some_and(is_client));
+        let Some(client) = client.map(|script| &script["scriptId"]) else { return };
         let search = json!({ "scriptId": client, "query": HANDLER_CALL, "caseSensitive": true });
         let mut found = self.inspector.call("Debugger.searchInContent", search).await.unwrap_or_default();
         let setting = items(&mut found, "result").take(MAX_CALLS).map(|line| {
@@ -92,9 +84,7 @@ impl<'a> Invocations<'a> {
     pub async fn note_stop(&self, stop: &mut Value) {
         let is_exception = stop["reason"] == "exception" || stop["reason"] == "promiseRejection";
         let is_thrown = is_exception && stop["data"]["uncaught"] == true;
-        let script = &stop["callFrames"][0]["location"]["scriptId"];
-        let is_late = stop["callFrames"][0]["functionName"] == "stopLate"
-            && self.script.borrow().as_ref() == Some(script);
+        let is_late = stop["callFrames"][0]["functionName"] == "stopLate";
         if !self.is_catching.get() || !(is_thrown || is_late) {
             return;
         }
@@ -104,7 +94,7 @@ impl<'a> Invocations<'a> {
         let text = match error.and_then(|error| error.lines().next()) {
             Some(error) => format!("An invocation is failing here: {error}"),
             None if is_late => {
-                "An invocation has failed, and V8 could not stop at the cause; see `error`.".into()
+                "An invocation has failed, and V8 did not stop at the cause. `error.stack` says where to set a breakpoint.".into()
             }
             None => "An invocation is failing here.".into(),
         };

@@ -12,7 +12,7 @@ mod scripts;
 mod source_maps;
 mod urls;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::json;
 
@@ -35,6 +35,9 @@ pub const RUNTIME: Runtime = Runtime {
 
 /// The usher's, and the inspector's in the process.
 const MEMORY_MIB: (u64, u64) = (2, 8);
+/// The inspector sends an inline map as one message, and holds this many copies' worth to do so.
+const INLINE_MAP_FACTOR: u64 = 11;
+const MAX_SURVEY: usize = 8 << 20;
 
 fn is_node(file: &str) -> bool {
     let unversioned = file.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
@@ -43,10 +46,12 @@ fn is_node(file: &str) -> bool {
 
 async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
     debuggee.require_untraced()?;
-    debuggee.require_memory("the inspector", MEMORY_MIB.0, MEMORY_MIB.1)?;
+    let survey = debuggee.ask("scripts", &[debuggee.facts.task_root()], MAX_SURVEY).await?;
+    let (deployed, inline_map_bytes) = serde_json::from_slice(&survey)?;
+    require_memory(debuggee, inline_map_bytes)?;
+    let scripts = Scripts::new(debuggee, editor, deployed);
     let door = Door::open().await?;
-    let opening = async { Inspector::open(debuggee.start_usher("inspect", &[]).await?).await };
-    let (inspector, scripts) = tokio::try_join!(opening, Scripts::new(debuggee, editor))?;
+    let inspector = Inspector::open(debuggee.start_usher("inspect", &[]).await?).await?;
     let invocations = Invocations::new(&inspector, editor);
 
     editor.attached(json!({ "supportsFunctionBreakpoints": false })).await;
@@ -63,6 +68,18 @@ async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
         end = async { proxy.serve(door.admit().await?).await } => end,
         () = answering => Ok(()),
     }
+}
+
+fn require_memory(debuggee: &Debuggee, inline_map_bytes: u64) -> Result<()> {
+    let (beside, inside) = MEMORY_MIB;
+    debuggee.require_memory("the inspector", beside, inside)?;
+    let for_map = inline_map_bytes.saturating_mul(INLINE_MAP_FACTOR) >> 20;
+    debuggee.require_memory("the inspector", beside, inside + for_map).with_context(|| {
+        format!(
+            "a script has {} MiB of source map inline, which a file beside it would spare",
+            inline_map_bytes >> 20
+        )
+    })
 }
 
 async fn answer(request: &Request, invocations: &Invocations<'_>) -> Outcome {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result};
 use futures_util::stream::{FuturesUnordered, SplitSink};
-use futures_util::{SinkExt, Stream, StreamExt};
+use futures_util::{FutureExt, SinkExt, Stream, StreamExt};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
@@ -12,7 +12,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::guard;
-use super::inspector::{Incoming, Inspector, object, parse};
+use super::inspector::{Incoming, Inspector, MAX_MESSAGE, object, parse};
 use super::invocations::Invocations;
 use super::scripts::Scripts;
 use crate::dap::Outcome;
@@ -20,7 +20,6 @@ use crate::untrusted;
 
 /// JSON-RPC's code for a server's own errors.
 const SERVER_ERROR: i32 = -32000;
-const MAX_BATCH: usize = 20_000;
 
 pub struct Proxy<'a> {
     pub inspector: &'a Inspector,
@@ -50,10 +49,10 @@ impl Proxy<'_> {
         mut calls: impl Stream<Item = tungstenite::Result<Message>> + Unpin,
         debugger: &Debugger,
     ) -> Result<()> {
-        let mut comparisons = FuturesUnordered::new();
+        let mut errands = FuturesUnordered::new();
         loop {
             let text = tokio::select! {
-                Some(()) = comparisons.next() => continue,
+                Some(()) = errands.next() => continue,
                 message = calls.next() => match message {
                     Some(Ok(Message::Text(text))) => text,
                     Some(Ok(_)) => continue,
@@ -71,8 +70,13 @@ impl Proxy<'_> {
                 "Debugger.enable" => debugger.is_enabling.set(true),
                 "Debugger.setPauseOnExceptions" => self.invocations.merge_exception_state(&mut params),
                 "Debugger.setBreakpointByUrl" => {
-                    let compare = async |name: String| self.scripts.compare(&name).await;
-                    comparisons.extend(self.scripts.aim(&mut params).into_iter().map(compare));
+                    let compare =
+                        |name: String| async move { self.scripts.compare(&name).await }.boxed_local();
+                    errands.extend(self.scripts.aim(&mut params).into_iter().map(compare));
+                }
+                "Debugger.getScriptSource" if let Some(source) = self.scripts.large_source(&params) => {
+                    errands.push(source.then(|source| debugger.respond(id, source)).boxed_local());
+                    continue;
                 }
                 _ => {}
             }
@@ -81,20 +85,23 @@ impl Proxy<'_> {
     }
 
     async fn pass_answers(&self, debugger: &Debugger) -> Result<()> {
-        let (mut batch, show) = (Vec::new(), |url: &str| self.scripts.show(url));
+        let show = |url: &str| self.scripts.show(url);
+        let (mut batch, mut batch_bytes) = (Vec::new(), 0);
         loop {
             let incoming = match self.inspector.next().await {
-                Incoming::Event { method, params } if method == "Debugger.scriptParsed" => {
+                (Incoming::Event { method, params }, size) if method == "Debugger.scriptParsed" => {
                     batch.push(params);
+                    batch_bytes += size;
                     let more_follow = debugger.is_enabling.get() || self.inspector.has_backlog();
-                    if more_follow && batch.len() < MAX_BATCH {
+                    if more_follow && batch_bytes < MAX_MESSAGE {
                         continue;
                     }
                     None
                 }
-                other => Some(other),
+                (other, _) => Some(other),
             };
             self.announce(&std::mem::take(&mut batch), debugger).await?;
+            batch_bytes = 0;
             match incoming {
                 Some(Incoming::Event { method, mut params }) if guard::allows_event(&method) => {
                     if method == "Debugger.paused" {

@@ -1,16 +1,18 @@
 //! The function's scripts, under the URLs that the debugger knows them by: a file of the
 //! workspace, or else a [harmless](urls::harmless) one.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Result, ensure};
 use regex_lite::Regex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::inspector::MAX_MESSAGE;
 use super::source_maps::SourceMap;
 use super::{guard, urls};
+use crate::dap::Outcome;
 use crate::debuggee::Debuggee;
 use crate::editor::Editor;
 use crate::sources::warn_of_difference;
@@ -18,6 +20,9 @@ use crate::sources::warn_of_difference;
 const EXTENSIONS: [&str; 8] = [".js", ".cjs", ".mjs", ".jsx", ".ts", ".cts", ".mts", ".tsx"];
 const MAX_NAMES: usize = 100_000;
 const MAX_SOURCE: usize = 8 << 20;
+/// For the whole session.
+const MAX_MAP_BYTES: usize = 512 << 20;
+const LARGE_SCRIPT: u64 = 256 << 10;
 /// For each map.
 const MAX_WARNINGS: usize = 3;
 
@@ -30,15 +35,18 @@ pub struct Scripts<'a> {
     sources: RefCell<BTreeSet<String>>,
     /// Each loaded script's name and URL.
     loaded: RefCell<BTreeMap<String, String>>,
+    /// The paths of the large ones, by their ids.
+    large: RefCell<BTreeMap<u64, String>>,
+    map_bytes: Cell<usize>,
 }
 
 impl<'a> Scripts<'a> {
-    pub async fn new(debuggee: &'a Debuggee<'a>, editor: &'a Editor<'a>) -> Result<Self> {
-        let deployed = BTreeSet::from_iter(debuggee.find("", &[debuggee.facts.task_root()]).await?);
+    pub fn new(debuggee: &'a Debuggee<'a>, editor: &'a Editor<'a>, deployed: BTreeSet<String>) -> Self {
         let is_script = |path: &&String| EXTENSIONS.iter().any(|extension| path.ends_with(extension));
         let sources: BTreeSet<_> = deployed.iter().filter(is_script).cloned().collect();
         debuggee.sources.borrow_mut().learn(sources.iter().map(String::as_str));
-        Ok(Self { debuggee, editor, deployed, sources: sources.into(), loaded: RefCell::default() })
+        let (loaded, large, map_bytes) = Default::default();
+        Self { debuggee, editor, deployed, sources: sources.into(), loaded, large, map_bytes }
     }
 
     /// Rewrites `Debugger.scriptParsed` events. Sources are matched best when many come together.
@@ -49,6 +57,7 @@ impl<'a> Scripts<'a> {
             let map = self.map_of(&name, parsed["sourceMapURL"].as_str().unwrap_or_default()).await;
             let mut sources = self.sources.borrow_mut();
             if let Some(map) = &map {
+                self.count(map.size)?;
                 // A bundle often has the name of one of its sources.
                 sources.remove(&name);
                 sources.extend(map.sources.iter().map(|source| source.path.clone()));
@@ -70,9 +79,14 @@ impl<'a> Scripts<'a> {
         let mut events = Vec::new();
         for (parsed, name, mut map) in scripts {
             if let Some(map) = &mut map {
-                self.complete_and_compare(map).await;
+                self.complete_and_compare(map).await?;
             }
             let url = if map.is_some() { urls::harmless(&name) } else { self.url_of(&name) };
+            if name.starts_with('/') && parsed["length"].as_u64() > Some(LARGE_SCRIPT) {
+                let mut large = self.large.borrow_mut();
+                ensure!(large.len() < MAX_NAMES, "it has over {MAX_NAMES} scripts");
+                large.extend(id_of(parsed).map(|id| (id, name.clone())));
+            }
             self.loaded.borrow_mut().insert(name, url.clone());
             events.push(guard::script(parsed, url, map.map(|map| map.inline(|path| self.url_of(path)))));
         }
@@ -109,11 +123,27 @@ impl<'a> Scripts<'a> {
         names
     }
 
+    /// Answers `Debugger.getScriptSource` from the script's file, if it is a large one. The
+    /// inspector would take ten times its size from the function's memory.
+    pub fn large_source(&self, params: &Value) -> Option<impl Future<Output = Outcome> + use<'a>> {
+        let (debuggee, path) = (self.debuggee, self.large.borrow().get(&id_of(params)?)?.clone());
+        Some(async move {
+            let bytes = debuggee.read(&path, MAX_MESSAGE).await.map_err(|error| format!("{error:#}"))?;
+            Ok(json!({ "scriptSource": String::from_utf8_lossy(&bytes) }))
+        })
+    }
+
     /// Warns if the local file of a deployed script is another text.
     pub async fn compare(&self, name: &str) {
         if let Some(warning) = self.editor.deployed.difference(name).await {
             self.editor.alert(&warning).await;
         }
+    }
+
+    fn count(&self, map_bytes: usize) -> Result<()> {
+        self.map_bytes.update(|bytes| bytes + map_bytes);
+        ensure!(self.map_bytes.get() <= MAX_MAP_BYTES, "its source maps exceed {} MiB", MAX_MAP_BYTES >> 20);
+        Ok(())
     }
 
     fn url_of(&self, name: &str) -> String {
@@ -134,12 +164,13 @@ impl<'a> Scripts<'a> {
     }
 
     /// Takes from the guest the texts that the map lacks, and warns of local files that differ.
-    async fn complete_and_compare(&self, map: &mut SourceMap) {
+    async fn complete_and_compare(&self, map: &mut SourceMap) -> Result<()> {
         let mut warnings = Vec::new();
         for source in &mut map.sources {
             if source.content.is_none() && self.deployed.contains(&source.path) {
                 let bytes = self.debuggee.read(&source.path, MAX_SOURCE).await;
                 source.content = bytes.ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                self.count(source.content.as_ref().map_or(0, String::len))?;
             }
             let sources = self.debuggee.sources.borrow();
             if let (Some(local), Some(content)) = (sources.local(&source.path), &source.content) {
@@ -149,5 +180,10 @@ impl<'a> Scripts<'a> {
         for warning in warnings.iter().take(MAX_WARNINGS) {
             self.editor.alert(warning).await;
         }
+        Ok(())
     }
+}
+
+fn id_of(script: &Value) -> Option<u64> {
+    script["scriptId"].as_str()?.parse().ok()
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
@@ -29,6 +29,8 @@ struct Written {
 }
 
 pub struct SourceMap {
+    /// In bytes, as it was written.
+    pub size: usize,
     pub sources: Vec<Source>,
     mappings: String,
     names: Vec<String>,
@@ -60,7 +62,7 @@ impl SourceMap {
         }
         match local_map(debuggee, script, &path, is_named).await? {
             Some(local) => Self::parse(&std::fs::read(local)?, &path).map(Some),
-            None if is_named => anyhow::bail!("neither the guest nor the workspace has {path}"),
+            None if is_named => bail!("neither the guest nor the workspace has {path}"),
             None => Ok(None),
         }
     }
@@ -89,7 +91,7 @@ impl SourceMap {
             content: contents.next().flatten(),
         };
         let sources = map.sources.into_iter().map(source).collect();
-        Ok(Self { sources, mappings: map.mappings, names: map.names.unwrap_or_default() })
+        Ok(Self { size: bytes.len(), sources, mappings: map.mappings, names: map.names.unwrap_or_default() })
     }
 }
 
