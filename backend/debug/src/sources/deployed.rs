@@ -80,7 +80,7 @@ impl<'a> Deployed<'a> {
 
     /// A warning, once for each file, if the guest has a copy that is not the local one.
     pub async fn difference(&self, path: &str) -> Option<String> {
-        let local = self.debuggee.sources.borrow().local(path)?.to_owned();
+        let local = self.debuggee.sources.borrow().local(path).filter(|_| path.starts_with('/'))?.to_owned();
         self.compared.borrow_mut().insert(path.to_owned()).then_some(())?;
         warn_of_difference(&local, &self.debuggee.read(path, MAX_SOURCE).await.ok()?)
     }

@@ -73,6 +73,25 @@ impl Sources {
         &self.folders
     }
 
+    /// In place of [`Self::learn`], where each local file says what the debugger calls it. Of several
+    /// that say the same, frames show the one that `sourceMap` names, else one in a directory with
+    /// the program's name.
+    pub fn learn_declared(&mut self, mut declared: Vec<(String, PathBuf)>) {
+        declared.sort_by_cached_key(|(_, local)| {
+            let is_named = self.rules.values().any(|root| local.starts_with(root));
+            (is_named, local.iter().any(|part| *part == *self.program))
+        });
+        let entry = |(guest, local): &(String, PathBuf)| Some((local.canonicalize().ok()?, guest.clone()));
+        self.by_local = declared.iter().filter_map(entry).collect();
+        self.files = declared.into_iter().map(|(guest, local)| (guest, Some(local))).collect();
+    }
+
+    /// The user's files, and those under the directories that `sourceMap` names. This blocks.
+    pub fn workspace_and_mapped(&self) -> BTreeSet<PathBuf> {
+        let mapped = workspace::files(&Vec::from_iter(self.rules.values().cloned()), &[]);
+        self.workspace.iter().cloned().chain(mapped).collect()
+    }
+
     /// The user's files.
     pub fn workspace(&self) -> &BTreeSet<PathBuf> {
         &self.workspace
