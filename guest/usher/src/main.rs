@@ -6,6 +6,7 @@ mod core;
 mod delve;
 mod describe;
 mod files;
+mod java;
 mod node;
 mod ports;
 mod process;
@@ -47,6 +48,9 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("inspect", []) => node::inspect(&process),
         ("python-check", []) => python::check(&process),
         ("python", []) => python::debug(&process),
+        ("jdwp", []) => java::jdwp(&process),
+        ("java-snapshots", []) => java::snapshots(&process),
+        ("java-threads", []) => java::thread_dump(&process),
         _ => bail!(
             "the tools image is of another version, and cannot {verb:?}; use the one that came with this program"
         ),

@@ -34,7 +34,7 @@ pub fn relay(socket: impl Into<OwnedFd>, patience: Option<Duration>) -> Result<(
 }
 
 /// `io::copy` would splice, which locks the pipe against its other end while the socket is silent.
-fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         match from.read(&mut buffer) {

@@ -1,6 +1,7 @@
 //! The languages that can be debugged: a module and a row in [`RUNTIMES`] for each.
 
 mod go;
+mod java;
 mod native;
 mod node;
 mod python;
@@ -13,7 +14,8 @@ use crate::debuggee::Debuggee;
 use crate::editor::Editor;
 
 /// The first that recognises a process debugs it.
-const RUNTIMES: &[Runtime] = &[go::RUNTIME, node::RUNTIME, python::RUNTIME, native::RUNTIME];
+const RUNTIMES: &[Runtime] =
+    &[go::RUNTIME, java::RUNTIME, java::SNAPSHOTS, node::RUNTIME, python::RUNTIME, native::RUNTIME];
 
 pub struct Runtime {
     /// What `runtime` in the `attach` request calls it.
