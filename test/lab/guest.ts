@@ -54,7 +54,8 @@ export async function guestDisk(sample: Sample, ssh: boolean, files?: string): P
       const root = join(into, "root");
       const container = join(root, "function");
       await makeDirectories(root, ["dev", "proc", "sys", "tmp"]);
-      await output(["cp", "-R", tree, container]);
+      // A JVM ignores its archive of classes if a jar's time has changed.
+      await output(["cp", "-R", "--preserve=timestamps", tree, container]);
       await makeDirectories(container, ["dev", "proc", "tmp"]);
       await cp(init, join(root, "init"));
       const variables = Object.entries(env).map((pair) => pair.join("="));

@@ -1,5 +1,6 @@
 // The functions in test/functions, and what tests know about them.
 import { go } from "./go";
+import { java } from "./java";
 import { c, rust } from "./native";
 import { node } from "./node";
 import { python } from "./python";
@@ -13,4 +14,5 @@ export const SAMPLES = {
   go,
   node,
   python,
+  java,
 } satisfies Record<string, Sample>;

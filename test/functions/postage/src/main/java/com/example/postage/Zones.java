@@ -1,0 +1,7 @@
+package com.example.postage;
+
+final class Zones {
+  static String of(String country) {
+    return country.equals("DE") ? "home" : "abroad";
+  }
+}
