@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 import { basename } from "node:path";
 import * as vscode from "vscode";
 import type { Context } from "./context";
-import { sessionsOn, startDebugging, vmInQuestion } from "./debug-sessions";
+import { sessionOf, startDebugging, vmInQuestion } from "./debug-sessions";
 import { attachAndChooseProcess } from "./debugger";
 import { chooseSavePath } from "./pickers";
 import { withProgress } from "./progress";
@@ -12,9 +12,9 @@ export async function saveCore(context: Context, wanted?: string): Promise<void>
   const vm = await vmInQuestion(context, wanted);
   const name = `${vm.name.replace(/[^\p{L}\p{N}_-]/gu, "_")}.core`;
   const path = (await chooseSavePath("Save Core Dump", name)).fsPath;
-  const pid = await attachAndChooseProcess(context, vm, {});
   // A process has one tracer, so while it is under debug only its debugger can stop it.
-  const session = sessionsOn(context, vm).find(({ configuration }) => configuration.pid === pid);
+  const session = sessionOf(context, vm);
+  const pid = session ? undefined : await attachAndChooseProcess(context, vm, {});
   await withProgress(`Saving a core dump of ${vm.name}`, async (_report, signal) => {
     if (session) await session.customRequest("grapnel/saveCore", { path });
     else await run(context, ["core", "--pid", String(pid), "--", vm.id, path], signal);

@@ -34,6 +34,12 @@ export function activeSession(): vscode.DebugSession | undefined {
   return session;
 }
 
+/** Of the VM's sessions, the one in front. */
+export function sessionOf(context: Context, vm: Vm): vscode.DebugSession | undefined {
+  const sessions = sessionsOn(context, vm);
+  return sessions.find((own) => own === activeSession()) ?? sessions[0];
+}
+
 /** The VM that `wanted` names; without that, the one under debug, or else the user's pick. */
 export async function vmInQuestion(context: Context, wanted?: string): Promise<Vm> {
   const { vms } = await context.backend.api.listVms({});
@@ -45,8 +51,7 @@ export async function vmInQuestion(context: Context, wanted?: string): Promise<V
 export async function sessionOn(context: Context, wanted?: string): Promise<vscode.DebugSession> {
   const vm = await vmInQuestion(context, wanted);
   if (sessionsOn(context, vm).length === 0) await startDebugging({ vm: vm.id });
-  const sessions = sessionsOn(context, vm);
-  const session = sessions.find((own) => own === activeSession()) ?? sessions[0];
+  const session = sessionOf(context, vm);
   // The user has been told why it did not start.
   if (!session) throw new vscode.CancellationError();
   return session;

@@ -1,10 +1,11 @@
 // Node is debugged by VS Code's own JavaScript debugger, as a child of the `grapnel` session.
 import * as vscode from "vscode";
 import type { Context } from "./context";
+import { DEBUG_TYPE } from "./debug-sessions";
 
 export function registerJsDebug(context: Context): vscode.Disposable {
   return vscode.debug.onDidReceiveDebugSessionCustomEvent(({ session, event, body }) => {
-    if (session.type !== "grapnel" || event !== "grapnel/inspector") return;
+    if (session.type !== DEBUG_TYPE || event !== "grapnel/inspector") return;
     void context.attempt(() => startChild(session, (body as { url: string }).url));
   });
 }

@@ -15,8 +15,9 @@ const hypervisor = missing("firecracker") ? "qemu" : "firecracker";
 /** Every `failEvery`th request hits the function's bug. */
 const VMS: (VmOptions & { failEvery: number })[] = [
   { name: "checkout", function: "rust", hypervisor, kernel, failEvery: 4 },
-  { name: "telemetry", function: "c", kernel, failEvery: 7 },
-  { name: "telemetry-indoors", function: "c", kernel, failEvery: Infinity },
+  { name: "payroll", function: "python", hypervisor, kernel, failEvery: 5 },
+  { name: "postage", function: "node", hypervisor, kernel, failEvery: 6 },
+  { name: "telemetry", function: "c", kernel, failEvery: Infinity },
 ];
 
 const PAUSE_MS = 2000;
@@ -58,6 +59,7 @@ function explain({ name, sample }: Vm, backend: string): void {
 1. Open the Grapnel view in the activity bar, and see "${name}" turn red.
 2. Set a breakpoint at ${sample.source}:${markedLine(sample, "bad-value")}
 3. Click Attach Debugger on its row, and look at "${sample.bad.variable}" when it stops.
+4. On any other red row, click Catch Next Failure.
 
 From a shell: dist/grapnel --host ${backend} shell ${name}
 Ctrl-C ends the demo.`);

@@ -125,6 +125,18 @@ export class Workbench {
     await this.choice(text).click();
   }
 
+  /** Gives a path to a dialog that saves or opens. */
+  async answerDialog(path: string): Promise<void> {
+    const confirm = this.picker.getByRole("button", { name: "OK" });
+    await confirm.waitFor();
+    await this.picker.getByRole("textbox").fill(path);
+    await confirm.click();
+  }
+
+  tab(name: string): Locator {
+    return this.page.locator(".editor-group-container").getByRole("tab", { name });
+  }
+
   notification(text: string | RegExp): Locator {
     return this.page.locator(".notification-toast", { hasText: text });
   }

@@ -1,6 +1,6 @@
 // The extension in real VS Code, against real guests.
 import assert from "node:assert/strict";
-import { mkdtemp, symlink, writeFile } from "node:fs/promises";
+import { mkdtemp, readFile, symlink, writeFile } from "node:fs/promises";
 import { userInfo } from "node:os";
 import { basename, join } from "node:path";
 import { test, type TestContext } from "node:test";
@@ -66,7 +66,44 @@ test("a failing function is debugged at a click, and answers afterwards", async 
   await assertAnswers(vm);
 });
 
-test("the user picks among several functions, and Stop leaves the one running", async (t) => {
+test("one click catches a Python failure, whose event is saved; then a breakpoint", async (t) => {
+  const ui = await Workbench.start(t, rig.backend.address);
+  const vm = await startVm(t, { name: "payroll", function: "python" });
+  const [{ bad }, file] = [vm.sample, basename(vm.sample.source)];
+  await ui.moveViewAside();
+  await ui.clickRowButton(vm.name, "Catch Next Failure");
+  await ui.debugConsole("Waiting for the next invocation that fails").waitFor();
+  await assertAnswers(vm);
+
+  const failing = vm.invoke(bad.event);
+  await ui.frameAt(file, markedLine(vm.sample, "fails")).waitFor();
+  assert.equal(await ui.variable("pay"), "-30000");
+  await ui.row(vm.name).hover();
+  await ui.screenshot("python-failure");
+  const saved = join(rig.host.state, "event.json");
+  await ui.debugToolBar.getByRole("button", { name: "Save Invocation Event" }).click();
+  await ui.answerDialog(saved);
+  await ui.tab("event.json").waitFor();
+  assert.deepEqual(JSON.parse(await readFile(saved, "utf8")), bad.event);
+  await ui.debugToolBar.getByRole("button", { name: "Continue" }).click();
+  assert.equal((await failing).status, 500);
+
+  const line = markedLine(vm.sample, "bad-value");
+  await ui.openFile(file, line);
+  await ui.setBreakpoint();
+  const stopped = new AbortController();
+  const requests = sendBadRequests(vm, stopped.signal);
+  await Promise.race([ui.frameAt(file, line).waitFor(), requests]);
+  stopped.abort();
+  assert.equal(await ui.variable(bad.variable), bad.value);
+  await ui.debugToolBar.getByRole("button", { name: "Step Over" }).click();
+  await ui.frameAt(file, line + 1).waitFor();
+  await ui.debugToolBar.getByRole("button", { name: "Disconnect" }).click();
+  await requests;
+  await assertAnswers(vm);
+});
+
+test("the user picks among several functions, saves a core, and opens it after Stop", async (t) => {
   const ui = await Workbench.start(t, rig.backend.address);
   const vm = await startVm(t, { name: "two-functions", function: "c", ssh: true });
   const decoy = rig.host.spawn([...vm.ssh(), "_HANDLER=decoy exec cat"]);
@@ -89,9 +126,18 @@ test("the user picks among several functions, and Stop leaves the one running", 
   await Promise.race([ui.frameAt(file, line).waitFor(), requests]);
   stopped.abort();
 
+  await ui.run("Grapnel: Save Core Dump");
+  await ui.answerDialog(join(rig.host.state, "stop.core"));
+  await ui.notification("Saved stop.core").waitFor();
   await ui.debugToolBar.getByRole("button", { name: "Disconnect" }).click();
   await requests;
   await assertAnswers(vm);
+
+  await ui.debugToolBar.waitFor({ state: "hidden" });
+  await ui.run("Grapnel: Open Core Dump");
+  await ui.answerDialog(join(rig.host.state, "stop.core"));
+  await ui.frameAt(file, line).waitFor();
+  assert.equal(await ui.variable(vm.sample.bad.variable), vm.sample.bad.value);
 });
 
 test("over ssh, terminals are independent and follow their size", async (t) => {

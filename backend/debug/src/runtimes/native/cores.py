@@ -1,6 +1,7 @@
 """gdb's part in saving and opening core dumps."""
 
 import gdb
+from gdb.dap import events
 from gdb.dap.server import request, send_event
 from gdb.dap.startup import DAPException
 
@@ -36,5 +37,7 @@ def open_core(*, core: str, root: str, program: str, symbols: str, **_: object) 
     gdb.set_parameter("sysroot", root)
     for command, path in (("exec-file", program), ("symbol-file", symbols or program), ("core-file", core)):
         gdb.execute(f"{command} {quoted(path)}", to_string=True)
+    # gdb takes the threads that it has just found for running ones.
+    events.inferior_running = False
     stop = {"reason": "core dump", "threadId": gdb.selected_thread().global_num, "allThreadsStopped": True}
     send_event("stopped", stop)
