@@ -11,6 +11,7 @@ import { plain } from "./text";
 export async function saveCore(context: Context, wanted?: string): Promise<void> {
   const vm = await vmInQuestion(context, wanted);
   const name = `${vm.name.replace(/[^\p{L}\p{N}_-]/gu, "_")}.core`;
+  // Not in the workspace, where the function's secrets could be committed.
   const path = (await chooseSavePath("Save Core Dump", name)).fsPath;
   // A process has one tracer, so while it is under debug only its debugger can stop it.
   const session = sessionOf(context, vm);

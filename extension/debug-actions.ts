@@ -1,8 +1,10 @@
 // What a session does beyond the Debug Adapter Protocol.
+import { basename } from "node:path";
 import * as vscode from "vscode";
 import type { Context } from "./context";
 import { activeSession, sessionOn, startDebugging, vmInQuestion } from "./debug-sessions";
 import { chooseSavePath, pickRuntime } from "./pickers";
+import { plain } from "./text";
 
 export async function attachWith(context: Context, wanted?: string): Promise<void> {
   const vm = await vmInQuestion(context, wanted);
@@ -17,9 +19,10 @@ export async function saveEvent(): Promise<void> {
   const session = activeSession();
   if (!session) throw new Error("Stop an invocation in the debugger first.");
   const event = await textFrom(session, "grapnel/invocationEvent");
-  const file = await chooseSavePath("Save Invocation Event", "event.json");
+  const file = await chooseSavePath("Save Invocation Event", "event.json", session.workspaceFolder);
   await vscode.workspace.fs.writeFile(file, Buffer.from(event));
-  await vscode.window.showTextDocument(file, { viewColumn: vscode.ViewColumn.Beside });
+  // Opened as JSON, a `$schema` in the guest's text would make the editor fetch that address.
+  void vscode.window.showInformationMessage(plain(`Saved ${basename(file.fsPath)}.`));
 }
 
 export async function showThreadDump(context: Context, wanted?: string): Promise<void> {
@@ -29,5 +32,7 @@ export async function showThreadDump(context: Context, wanted?: string): Promise
 }
 
 async function textFrom(session: vscode.DebugSession, request: string): Promise<string> {
-  return ((await session.customRequest(request)) as { text: string }).text;
+  const { text } = (await session.customRequest(request)) as { text: unknown };
+  if (typeof text !== "string") throw new Error("The debugger's answer is no text.");
+  return text;
 }

@@ -48,9 +48,13 @@ export function pickRuntime(): Promise<string> {
   }));
 }
 
-export async function chooseSavePath(title: string, name: string): Promise<vscode.Uri> {
-  const folder = vscode.workspace.workspaceFolders?.[0]?.uri ?? vscode.Uri.file(homedir());
-  const defaultUri = vscode.Uri.joinPath(folder, name);
+/** Suggests `folder`, or else the home directory. */
+export async function chooseSavePath(
+  title: string,
+  name: string,
+  folder?: vscode.WorkspaceFolder,
+): Promise<vscode.Uri> {
+  const defaultUri = vscode.Uri.joinPath(folder?.uri ?? vscode.Uri.file(homedir()), name);
   const path = await vscode.window.showSaveDialog({ title, defaultUri });
   if (!path) throw new vscode.CancellationError();
   return path;

@@ -133,10 +133,6 @@ export class Workbench {
     await confirm.click();
   }
 
-  tab(name: string): Locator {
-    return this.page.locator(".editor-group-container").getByRole("tab", { name });
-  }
-
   notification(text: string | RegExp): Locator {
     return this.page.locator(".notification-toast", { hasText: text });
   }

@@ -83,7 +83,7 @@ test("one click catches a Python failure, whose event is saved; then a breakpoin
   const saved = join(rig.host.state, "event.json");
   await ui.debugToolBar.getByRole("button", { name: "Save Invocation Event" }).click();
   await ui.answerDialog(saved);
-  await ui.tab("event.json").waitFor();
+  await ui.notification("Saved event.json").waitFor();
   assert.deepEqual(JSON.parse(await readFile(saved, "utf8")), bad.event);
   await ui.debugToolBar.getByRole("button", { name: "Continue" }).click();
   assert.equal((await failing).status, 500);

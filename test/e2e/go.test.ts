@@ -40,7 +40,7 @@ it("breaks, inspects, steps and detaches", patient, async (t) => {
   await step("stepOut");
   const after = await step("next");
   assert.equal((await dap.variables(after)).get(bad.variable)?.value, bad.value);
-  await assert.rejects(dap.evaluate("call band(1)", after, "repl"), /calls are refused/);
+  await assert.rejects(dap.evaluate("call band(1)", after, "repl"), /calls, .* are refused/);
 
   const line = markedLine(vm.sample, "every-request");
   await dap.setBreakpoints(source, { line, logMessage: "index={index}" });

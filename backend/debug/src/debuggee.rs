@@ -1,6 +1,6 @@
 //! The process under debug, as a runtime's module sees it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,13 +30,15 @@ pub struct Debuggee<'a> {
     pub client: Value,
     /// The local file that the user named for the program's debug information.
     pub symbols: Option<PathBuf>,
+    /// Set by a runtime that traces the process, and so has to take the request to save a core.
+    pub has_core_saver: Cell<bool>,
     /// The operator's limit on a stop. The guardian enforces it only on stops that ptrace makes.
     pub stop_limit: Option<Duration>,
 }
 
 impl<'a> Debuggee<'a> {
     pub fn new(guest: &'a dyn Guest, process: Process, sources: Sources, client: Value) -> Self {
-        let (debuggers, facts) = Default::default();
+        let (debuggers, facts, has_core_saver) = Default::default();
         Self {
             guest,
             debuggers,
@@ -45,6 +47,7 @@ impl<'a> Debuggee<'a> {
             sources: sources.into(),
             client,
             symbols: None,
+            has_core_saver,
             stop_limit: None,
         }
     }
@@ -101,7 +104,7 @@ impl<'a> Debuggee<'a> {
 
     /// Refuses a debugger that needs more MiB than there are, `beside` the process and `inside` it.
     pub fn require_memory(&self, debugger: &str, beside: u64, inside: u64) -> Result<()> {
-        let (needed, free) = (beside + inside, self.facts.guest_free_mib);
+        let (needed, free) = (beside.saturating_add(inside), self.facts.guest_free_mib);
         ensure!(
             needed <= free,
             "{debugger} needs about {needed} MiB, and the guest has {free} MiB free; give the VM more memory"

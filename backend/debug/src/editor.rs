@@ -26,9 +26,9 @@ pub enum State {
 
 pub struct Editor<'a> {
     client: &'a Client,
-    debuggee: &'a Debuggee<'a>,
+    pub(crate) debuggee: &'a Debuggee<'a>,
     attach: &'a Request,
-    pub(crate) debugger: &'a str,
+    debugger: &'a str,
     pub(crate) deployed: Deployed<'a>,
     pub(crate) state: watch::Sender<State>,
     queue: mpsc::UnboundedSender<Request>,

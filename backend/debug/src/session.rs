@@ -9,8 +9,11 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
 
 use crate::attach::Plan;
+use crate::cores;
 use crate::dap::client::Client;
-use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, Request, SAVE_CORE, THREAD_DUMP, items, refusal};
+use crate::dap::{
+    CATCH_FAILURE, INVOCATION_EVENT, Request, SAVE_CORE, THREAD_DUMP, first_hit, items, refusal, unverified,
+};
 use crate::editor::{Editor, State};
 
 /// Reading a large program's symbols takes minutes in an emulated guest.
@@ -103,13 +106,14 @@ async fn dispatch(editor: &Editor<'_>, mut request: Request) {
     let outcome = match &*request.command {
         "configurationDone" => Ok(Value::Null),
         "setExceptionBreakpoints" => Ok(json!({ "breakpoints": [] })),
-        // Only gdb gives up its threads' registers, and the guest has no need to know a local path.
-        SAVE_CORE if editor.debugger != "gdb" => Err(refusal(SAVE_CORE)),
+        SAVE_CORE if !editor.debuggee.has_core_saver.get() => {
+            cores::answer(editor.debuggee, None, &request.arguments).await
+        }
         "source" => editor.deployed.content(&request.arguments).await,
         "setBreakpoints" => match editor.deployed.guest_path(&request.arguments["source"]) {
             Ok(path) => {
                 request.arguments["source"] = json!({ "path": path });
-                drop_empty_fields(&mut request.arguments);
+                tidy_breakpoints(&mut request.arguments);
                 let is_set = items(&mut request.arguments, "breakpoints").next().is_some();
                 editor.enqueue(request);
                 if is_set && let Some(warning) = editor.deployed.difference(&path).await {
@@ -117,17 +121,13 @@ async fn dispatch(editor: &Editor<'_>, mut request: Request) {
                 }
                 return;
             }
-            Err(cause) => {
-                let unbound = json!({ "verified": false, "reason": "failed", "message": cause });
-                let all: Vec<_> = items(&mut request.arguments, "breakpoints").map(|_| &unbound).collect();
-                Ok(json!({ "breakpoints": all }))
-            }
+            Err(cause) => Ok(unverified(&request.arguments, &cause)),
         },
         command if FOR_THE_RUNTIME.contains(&command) => {
             if !request.arguments.is_object() {
                 request.arguments = json!({});
             }
-            drop_empty_fields(&mut request.arguments);
+            tidy_breakpoints(&mut request.arguments);
             return editor.enqueue(request);
         }
         command => Err(refusal(command)),
@@ -135,10 +135,14 @@ async fn dispatch(editor: &Editor<'_>, mut request: Request) {
     editor.respond(&request, outcome).await;
 }
 
-/// Editors send a condition that the user has cleared as an empty one.
-fn drop_empty_fields(arguments: &mut Value) {
-    for fields in items(arguments, "breakpoints").filter_map(Value::as_object_mut) {
-        fields.retain(|_, value| *value != "");
+fn tidy_breakpoints(arguments: &mut Value) {
+    for breakpoint in items(arguments, "breakpoints") {
+        // Debuggers disagree on what a bare number means.
+        if let Some(first) = first_hit(breakpoint) {
+            breakpoint["hitCondition"] = format!(">= {first}").into();
+        }
+        // Editors send a condition that the user has cleared as an empty one.
+        breakpoint.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| *value != ""));
     }
 }
 

@@ -41,14 +41,33 @@ pub async fn find(debuggee: &Debuggee<'_>) -> Result<Option<PathBuf>> {
         .await?)
 }
 
-/// Sends that file to where the debugger will look. It stays there until the pipe is dropped.
-pub async fn supply(debuggee: &Debuggee<'_>, editor: &Editor<'_>, debugger_mib: u64) -> Result<Option<Pipe>> {
-    let (Some(path), Some(id)) = (find(debuggee).await?, &debuggee.facts.build_id) else { return Ok(None) };
+/// The memory that a debugger takes, as measured on the samples.
+pub struct Appetite {
+    pub debugger: &'static str,
+    pub base_mib: u64,
+    pub times_debug_information: u64,
+}
+
+/// Makes sure that the guest has room for the debugger, and sends that file to where the debugger will
+/// look. It stays there until the pipe is dropped.
+pub async fn supply(
+    debuggee: &Debuggee<'_>,
+    editor: &Editor<'_>,
+    appetite: &Appetite,
+) -> Result<Option<Pipe>> {
+    let needed = |debug_mib: u64| {
+        appetite.times_debug_information.saturating_mul(debug_mib).saturating_add(appetite.base_mib)
+    };
+    let (Some(path), Some(id)) = (find(debuggee).await?, &debuggee.facts.build_id) else {
+        return debuggee
+            .require_memory(appetite.debugger, needed(debuggee.facts.debug_mib), 0)
+            .map(|()| None);
+    };
     let mut file = tokio::fs::File::open(&path).await?;
     let size = file.metadata().await?.len();
-    // The debugger reads much of it into memory of its own.
-    let needed = debugger_mib + 2 * (size >> 20);
-    debuggee.require_memory(&format!("the debugger, with {},", path.display()), needed, 0)?;
+    // About half of such a file is debug information.
+    let with_file = format!("{}, with {},", appetite.debugger, path.display());
+    debuggee.require_memory(&with_file, needed(size >> 21) + (size >> 20), 0)?;
     editor
         .say(&format!("The program is stripped. Its debug information comes from {}.", path.display()))
         .await;

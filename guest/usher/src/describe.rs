@@ -12,16 +12,7 @@ use object::{Endianness, Object, ObjectSection, ReadCache};
 use crate::process::{Process, field};
 
 /// The rest of the environment holds the function's secrets.
-const VARIABLES: [&str; 8] = [
-    "AWS_LAMBDA_FUNCTION_NAME",
-    "LAMBDA_TASK_ROOT",
-    "_HANDLER",
-    "PYTHONPATH",
-    "NODE_OPTIONS",
-    "JAVA_TOOL_OPTIONS",
-    "JDK_JAVA_OPTIONS",
-    "_JAVA_OPTIONS",
-];
+const VARIABLES: [&str; 3] = ["AWS_LAMBDA_FUNCTION_NAME", "LAMBDA_TASK_ROOT", "PYTHONPATH"];
 
 pub fn describe(process: &Process) -> Result<()> {
     Ok(serde_json::to_writer(std::io::stdout().lock(), &facts(process)?)?)
@@ -39,6 +30,12 @@ pub fn facts(process: &Process) -> Result<Facts> {
     let file = ReadCache::new(File::open(process.path("exe"))?);
     let elf = ElfFile64::<Endianness, _>::parse(&file).ok();
     let sections = elf.iter().flat_map(|elf| elf.sections()).flat_map(|section| section.name());
+    let debug = elf
+        .iter()
+        .flat_map(|elf| elf.sections())
+        .filter(|section| section.name().is_ok_and(|name| name.contains("debug_")));
+    let debug_bytes: u64 =
+        debug.flat_map(|section| section.compressed_file_range()).map(|range| range.uncompressed_size).sum();
     let build_id = elf.as_ref().and_then(|elf| elf.build_id().ok()?);
     let memory = fs::read_to_string("/proc/meminfo")?;
     let free_kib =
@@ -46,6 +43,7 @@ pub fn facts(process: &Process) -> Result<Facts> {
     Ok(Facts {
         executable,
         sections: sections.map(str::to_owned).collect(),
+        debug_mib: debug_bytes >> 20,
         build_id: build_id.map(hex::encode),
         libraries: libraries.into_iter().collect(),
         directory: process.link("cwd")?,

@@ -14,12 +14,14 @@ pub struct Facts {
     pub executable: String,
     /// The names of the executable's ELF sections.
     pub sections: Vec<String>,
+    /// The size of its debug information, unpacked.
+    pub debug_mib: u64,
     /// Its GNU build id, in hex.
     pub build_id: Option<String>,
     /// The other files whose code is mapped.
     pub libraries: Vec<String>,
     pub directory: String,
-    /// Only those variables that say where the function's code is, and how its runtime was set up.
+    /// Only those variables that say where the function's code is and what it is called.
     pub environment: BTreeMap<String, String>,
     /// The process that traces it, or 0.
     pub tracer: u32,

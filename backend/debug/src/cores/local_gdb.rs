@@ -5,16 +5,21 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use ext4_view::Ext4;
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
+};
+use tokio::process::{Child, Command};
+use tokio::runtime::Handle;
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 const NEEDED: [&str; 3] = ["/usr/bin/gdb", "/usr/lib", "/usr/share/gdb"];
 
-/// Blocks while it unpacks the image, the first time.
-pub fn command(tools: &Path) -> Result<Command> {
+/// Of the user's files, it can read only `readable`. Blocks while it unpacks the image, the first time.
+pub fn spawn(tools: &Path, arguments: &[&str], readable: &[PathBuf]) -> Result<Child> {
     let root = unpacked(tools).with_context(|| format!("cannot unpack gdb from {}", tools.display()))?;
     let libraries = root.join(LIBRARIES);
     let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
@@ -22,7 +27,30 @@ pub fn command(tools: &Path) -> Result<Command> {
     command.arg("--data-directory").arg(root.join("usr/share/gdb"));
     command.env_clear().env("PYTHONHOME", root.join("usr")).env("LANG", "C.UTF-8");
     command.env("LOCPATH", root.join("usr/lib/locale")).env("GCONV_PATH", libraries.join("gconv"));
-    Ok(command)
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+
+    // The limits hold for the thread that takes them, and for its children.
+    let runtime = Handle::current();
+    let spawn = || {
+        let _entered = runtime.enter();
+        confine(&[readable, &[root]].concat())?;
+        command.spawn().context("cannot run the tools image's gdb on this machine")
+    };
+    std::thread::scope(|scope| scope.spawn(spawn).join()).expect("starting gdb does not panic")
+}
+
+/// The guest wrote the files that gdb parses. A kernel applies as much of this as it knows.
+fn confine(readable: &[PathBuf]) -> Result<()> {
+    const KNOWN: ABI = ABI::V6;
+    Ruleset::default()
+        .handle_access(AccessFs::from_all(KNOWN))?
+        .handle_access(AccessNet::from_all(KNOWN))?
+        .scope(Scope::from_all(KNOWN))?
+        .create()?
+        .add_rules(path_beneath_rules(readable, AccessFs::from_read(KNOWN)))?
+        .add_rules(path_beneath_rules(["/dev/null"], AccessFs::from_file(KNOWN)))?
+        .restrict_self()?;
+    Ok(())
 }
 
 fn unpacked(tools: &Path) -> Result<PathBuf> {

@@ -5,7 +5,7 @@ mod open;
 mod save;
 
 pub use open::SavedCore;
-pub use save::{save, save_core};
+pub use save::{answer, save_core};
 
 const CORE: &str = "core";
 /// The program and its libraries, at their paths in the function's root.

@@ -1,7 +1,6 @@
 //! A saved core in the place of a guest, so that the same session serves it.
 
 use std::path::PathBuf;
-use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
 use futures_util::FutureExt;
@@ -29,15 +28,6 @@ impl SavedCore {
         })
     }
 
-    /// What gdb has to open.
-    pub(crate) fn files(&self) -> Result<Value> {
-        let directory = std::path::absolute(&self.directory)?;
-        let program = in_root(&directory, &self.facts()?.executable)?;
-        let [core, root, program] =
-            [directory.join(CORE), directory.join(ROOT), program].map(|path| path.display().to_string());
-        Ok(json!({ "core": core, "root": root, "program": program }))
-    }
-
     async fn describe(&self) -> Result<Pipe> {
         let report = serde_json::to_vec(&self.facts()?)?;
         let (theirs, mut ours) = duplex(report.len());
@@ -45,12 +35,20 @@ impl SavedCore {
         Ok(Pipe::new(theirs, async { Ok(()) }))
     }
 
-    async fn start_gdb(&self, arguments: &[String]) -> Result<Pipe> {
-        let tools = self.tools.clone();
-        let mut command =
-            tokio::process::Command::from(spawn_blocking(move || local_gdb::command(&tools)).await??);
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-        let mut gdb = command.spawn().context("cannot run the tools image's gdb on this machine")?;
+    /// Gives gdb, and the files that it is to open.
+    pub(crate) async fn start_gdb(
+        &self,
+        arguments: &'static [&str],
+        symbols: Option<PathBuf>,
+    ) -> Result<(Pipe, Value)> {
+        let (tools, directory) = (self.tools.clone(), std::path::absolute(&self.directory)?);
+        let program = in_root(&directory, &self.facts()?.executable)?;
+        let symbols = symbols.unwrap_or_else(|| program.clone());
+        let [core, root, program, debug] = [&directory.join(CORE), &directory.join(ROOT), &program, &symbols]
+            .map(|path| path.display().to_string());
+        let files = json!({ "core": core, "root": root, "program": program, "symbols": debug });
+        let mut gdb =
+            spawn_blocking(move || local_gdb::spawn(&tools, arguments, &[directory, symbols])).await??;
         let (mut stdin, mut stdout) = gdb.stdin.take().zip(gdb.stdout.take()).context("gdb has no pipes")?;
         let (theirs, ours) = duplex(64 << 10);
         let (mut input, mut output) = split(ours);
@@ -62,7 +60,7 @@ impl SavedCore {
             }
             gdb.kill().await
         });
-        Ok(Pipe::new(theirs, exit.map(|_| Ok(()))))
+        Ok((Pipe::new(theirs, exit.map(|_| Ok(()))), files))
     }
 }
 
@@ -82,7 +80,6 @@ impl Guest for SavedCore {
         async move {
             match &command[..] {
                 [program, verb, ..] if program == USHER && verb == "describe" => self.describe().await,
-                [program, arguments @ ..] if program == "gdb" => self.start_gdb(arguments).await,
                 _ => bail!("this is a core dump, and has no guest"),
             }
         }

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use grapnel_wire::{Decoder, Piece, ThreadRegisters};
+use object::elf::ELFMAG;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{CORE, FACTS, ROOT};
+use crate::dap::Outcome;
 use crate::debuggee::Debuggee;
 use crate::sources::Sources;
 use crate::{Guest, target};
@@ -30,8 +32,18 @@ pub async fn save_core(guest: &dyn Guest, pid: Option<u32>, directory: &Path) ->
     save(&debuggee, None, directory).await
 }
 
-/// `held` has the registers, if a debugger keeps the threads stopped. The directory appears whole or not at all.
-pub async fn save(
+/// Answers the request to save one. `held` has the registers, if a debugger keeps the threads stopped.
+pub async fn answer(
+    debuggee: &Debuggee<'_>,
+    held: Option<Vec<ThreadRegisters>>,
+    arguments: &Value,
+) -> Outcome {
+    let path = arguments["path"].as_str().ok_or("\"path\" must name the directory to create")?;
+    save(debuggee, held, Path::new(path)).await.map(|_| Value::Null).map_err(|error| format!("{error:#}"))
+}
+
+/// The directory appears whole or not at all.
+async fn save(
     debuggee: &Debuggee<'_>,
     held: Option<Vec<ThreadRegisters>>,
     directory: &Path,
@@ -75,6 +87,12 @@ async fn receive(mut input: impl AsyncRead + Unpin, directory: &Path) -> Result<
                     offset.saturating_add(bytes.len() as u64) <= *size,
                     "the guest sent data out of place"
                 );
+                // Nothing but ELF files, since tools run what they find under certain names.
+                let magic = ELFMAG.get(offset as usize..).unwrap_or_default();
+                ensure!(
+                    bytes.iter().zip(magic).all(|(a, b)| a == b),
+                    "the guest sent a file that is not ELF"
+                );
                 file.write_all_at(&bytes, offset)?;
                 continue;
             }
@@ -86,6 +104,7 @@ async fn receive(mut input: impl AsyncRead + Unpin, directory: &Path) -> Result<
         ensure!(files <= MAX_FILES && size <= MAX_LENGTH, "it has too many libraries, or too much memory");
         fs::create_dir_all(path.parent().unwrap_or(directory))?;
         let file = File::create_new(path)?;
+        file.write_all_at(&ELFMAG, 0)?;
         file.set_len(size)?;
         current = Some((file, size));
     }
@@ -97,8 +116,7 @@ pub fn in_root(directory: &Path, guest: &str) -> Result<PathBuf> {
     for component in Path::new(guest).components() {
         match component {
             Component::RootDir => {}
-            // Tools act on what they find in hidden folders such as `.git`.
-            Component::Normal(name) if name != ".git" => path.push(name),
+            Component::Normal(name) => path.push(name),
             _ => bail!("the guest named a file {guest:?}"),
         }
     }
@@ -119,6 +137,7 @@ mod tests {
             (vec![code("/a"), Piece::Data { offset: u64::MAX, bytes: vec![1] }], "out of place"),
             (vec![Piece::Data { offset: 0, bytes: vec![1] }], "out of turn"),
             (vec![Piece::Core { size: u64::MAX }], "too much memory"),
+            (vec![code("/a.py"), Piece::Data { offset: 1, bytes: vec![1] }], "not ELF"),
             (vec![code("/a")], "cut short"),
         ] {
             let directory = tempfile::tempdir().unwrap();

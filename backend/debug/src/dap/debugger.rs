@@ -13,9 +13,11 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use super::{Outcome, framing};
 use crate::editor::Editor;
 
-/// With this many messages in hand we read no more, unless we wait for a response.
-const BUSY: usize = 256;
-const FLOODED: usize = 16 * BUSY;
+/// With events of this weight in hand we read no more, unless we wait for a response.
+const BUSY: usize = 1 << 20;
+const FLOODED: usize = 32 << 20;
+/// What even an empty event weighs.
+const EVENT_BYTES: usize = 4 << 10;
 
 /// What is particular to one debugger. Calls overlap, and start in the order of their messages.
 pub trait Dialect {
@@ -67,11 +69,12 @@ impl Debugger {
     /// Attaches, and then passes messages along. Returns only with an error.
     pub async fn relay(&self, editor: &Editor<'_>, dialect: &impl Dialect) -> Result<()> {
         let mut messages = self.messages.lock().await;
+        let in_hand = &Cell::new(0);
         let mut work = FuturesUnordered::new();
         work.push(async { editor.attached(dialect.attach().await?).map(Ok).await }.boxed_local());
         loop {
-            ensure!(work.len() < FLOODED, "the debugger sends more than the editor can take");
-            let has_room = work.len() < BUSY || !self.waiting.borrow().is_empty();
+            ensure!(in_hand.get() < FLOODED, "the debugger sends more than the editor can take");
+            let has_room = in_hand.get() < BUSY || !self.waiting.borrow().is_empty();
             tokio::select! {
                 // So that a response is passed on before the event that follows it.
                 biased;
@@ -83,10 +86,13 @@ impl Debugger {
                 message = messages.recv(), if has_room => {
                     let message = message.context("the debugger has ended")??;
                     let Some((event, body)) = self.sort(message) else { continue };
+                    let weight = EVENT_BYTES + event.len() + body.to_string().len();
+                    in_hand.update(|bytes| bytes + weight);
                     work.push(async move {
                         if let Some(body) = dialect.event(&event, body).await {
                             editor.event(&event, body).await;
                         }
+                        in_hand.update(|bytes| bytes - weight);
                         anyhow::Ok(())
                     }.boxed_local());
                 }

@@ -5,7 +5,7 @@ pub mod debugger;
 mod framing;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Stops the next invocation that fails, where it fails. It works once.
 pub const CATCH_FAILURE: &str = "grapnel/catchFailure";
@@ -45,17 +45,22 @@ pub fn refusal(command: &str) -> String {
         THREAD_DUMP => {
             "this debugger makes no thread dumps; pause, and open the threads in the call stack".to_owned()
         }
-        SAVE_CORE => "this debugger saves no cores; stop it, and save the core then".to_owned(),
         _ => format!("the request {command:?} is not supported here"),
     }
 }
 
-/// The elements of the array at `key`, if there is one.
+/// The objects in the array at `key`, if there is one. Writing to a field of anything else would panic.
 pub fn items<'a>(parent: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
-    parent.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
+    parent.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten().filter(|item| item.is_object())
 }
 
 /// The hit at which a breakpoint first stops, if its `hitCondition` is written as `3` or `>= 3`.
 pub fn first_hit(breakpoint: &Value) -> Option<u32> {
     breakpoint["hitCondition"].as_str()?.trim().trim_start_matches(">=").trim().parse().ok()
+}
+
+/// The response that refuses each of the breakpoints in `arguments`.
+pub fn unverified(arguments: &Value, cause: &str) -> Value {
+    let refused = json!({ "verified": false, "reason": "failed", "message": cause });
+    json!({ "breakpoints": vec![refused; arguments["breakpoints"].as_array().map_or(0, Vec::len)] })
 }

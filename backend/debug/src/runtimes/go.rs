@@ -8,12 +8,10 @@ use serde_json::{Value, json};
 
 use super::Runtime;
 use crate::dap::debugger::{Debugger, Dialect};
-use crate::dap::{
-    CATCH_FAILURE, INVOCATION_EVENT, MAX_EVENT, Outcome, THREAD_DUMP, first_hit, items, refusal,
-};
+use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, MAX_EVENT, Outcome, THREAD_DUMP, items, refusal};
 use crate::debuggee::Debuggee;
 use crate::editor::Editor;
-use crate::symbols;
+use crate::symbols::{self, Appetite};
 
 pub const RUNTIME: Runtime = Runtime {
     name: "go",
@@ -22,7 +20,7 @@ pub const RUNTIME: Runtime = Runtime {
     debug: |debuggee, editor| debug(debuggee, editor).boxed_local(),
 };
 
-const MEMORY_MIB: u64 = 70;
+const APPETITE: Appetite = Appetite { debugger: "delve", base_mib: 25, times_debug_information: 7 };
 const CLIENT: &str = "github.com/aws/aws-lambda-go/lambda";
 /// The runtime client's functions that report a failure, and where its cause is. It calls the first
 /// on top of the frames that panicked. Delve stops at other fatal panics by itself.
@@ -33,8 +31,7 @@ const PAYLOADS: [&str; 2] = ["invoke.payload.buf", "invoke.payload"];
 
 async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
     debuggee.require_untraced()?;
-    debuggee.require_memory("delve", MEMORY_MIB, 0)?;
-    let supplied = symbols::supply(debuggee, editor, MEMORY_MIB).await?;
+    let supplied = symbols::supply(debuggee, editor, &APPETITE).await?;
     ensure!(
         supplied.is_some() || !symbols::is_stripped(debuggee),
         "the program is stripped, and no file in the workspace has its build id. Deploy a build without -ldflags=\"-s -w\", or keep the unstripped build and use `strip` on the copy that you deploy"
@@ -75,13 +72,10 @@ impl Dialect for Delve<'_> {
     }
 
     async fn request(&self, command: &str, mut arguments: Value) -> Outcome {
-        for breakpoint in items(&mut arguments, "breakpoints") {
-            // Delve takes a bare number for that one hit only.
-            if let Some(first) = first_hit(breakpoint) {
-                breakpoint["hitCondition"] = format!(">= {first}").into();
-            }
-        }
         let first_word = arguments["expression"].as_str().and_then(|line| line.split_whitespace().next());
+        // Delve makes a call to allocate a string.
+        let may_call =
+            arguments["value"].as_str().is_some_and(|value| value.contains(['"', '`', '(', '+', '{']));
         match command {
             CATCH_FAILURE => self.catch_failure().await,
             INVOCATION_EVENT => self.invocation_event().await,
@@ -90,9 +84,9 @@ impl Dialect for Delve<'_> {
                 self.functions.replace(items(&mut arguments, "breakpoints").map(Value::take).collect());
                 self.set_functions().await
             }
-            "evaluate" if first_word == Some("call") => {
-                Err("calls are refused: the function would crash if delve died during one".to_owned())
-            }
+            "evaluate" | "setVariable" if first_word == Some("call") || may_call => Err(
+                "calls, which setting a string takes too, are refused: the function would crash if delve died during one".to_owned(),
+            ),
             _ => self.call(command, arguments).await,
         }
     }
@@ -155,7 +149,13 @@ impl Delve<'_> {
 
     async fn catch_failure(&self) -> Outcome {
         self.catchers.replace(Some(Vec::new()));
-        self.set_functions().await.map(|_| Value::Null)
+        self.set_functions().await?;
+        if !self.catchers.borrow().iter().flatten().any(Value::is_number) {
+            self.editor
+                .say("The program does not use aws-lambda-go, so only a fatal panic will stop it.")
+                .await;
+        }
+        Ok(Value::Null)
     }
 
     async fn on_stop(&self, stop: &mut Value) {

@@ -47,18 +47,22 @@ pub async fn run(guest: &dyn Guest, ports: Ports, pid: Option<u32>) -> Result<()
     println!("{}", listener.local_addr()?);
     eprintln!("Connections to that address reach port {} of {:?}, until Ctrl-C.", ports.guest, process.name);
 
+    // A connection that fails ends the command only if the process is gone.
+    let serve = async |accepted: std::io::Result<TcpStream>| {
+        let Err(error) = async { carry(guest, &connect, accepted?).await }.await else { return Ok(()) };
+        let is_there = guest.overview().await?.processes.iter().any(|now| now.pid == process.pid);
+        ensure!(is_there, "{:?} has exited", process.name);
+        eprintln!("grapnel: {error:#}");
+        Ok(())
+    };
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
             end = sentinel.exit() => return end.map_err(|cause| anyhow!(cause)),
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
-                connections.push(carry(guest, &connect, accepted?.0));
+                connections.push(serve(accepted.map(|(local, _)| local)));
             }
-            Some(outcome) = connections.next() => if let Err(error) = outcome {
-                let is_there = guest.overview().await?.processes.iter().any(|now| now.pid == process.pid);
-                ensure!(is_there, "{:?} has exited", process.name);
-                eprintln!("grapnel: {error:#}");
-            },
+            Some(outcome) = connections.next() => outcome?,
         }
     }
 }

@@ -27,9 +27,6 @@ const NAME: &CStr = c"grapnel-guard";
 /// How long a debugger whose client has gone may take to detach by itself.
 const DETACH_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Longer than the debugger lets a call in an expression take.
-const CALL_PATIENCE: Duration = Duration::from_secs(15);
-
 /// A guardian must be left to finish.
 pub fn is_guardian(pid: u32) -> bool {
     is_agent(pid) && Status::read(pid).is_ok_and(|status| status.field("Name").as_bytes() == NAME.to_bytes())
@@ -102,9 +99,6 @@ fn supervise(debugger: Pid, tracees: &mut Tracees, stop_limit: Option<Duration>)
             tracees.stopped_since().zip(stop_limit).and_then(|(since, limit)| since.checked_add(limit));
         let deadline = overstay.into_iter().chain(hung_up).min().filter(|_| !killed);
         let is_overstay = deadline == overstay;
-        // A call that is cut short may leave a lock held.
-        let deadline =
-            deadline.map(|deadline| if tracees.is_in_call() { deadline + CALL_PATIENCE } else { deadline });
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             if let Some(limit) = stop_limit.filter(|_| is_overstay) {
                 let line = format!(

@@ -17,6 +17,8 @@ pub const MAX_REGISTER_SET: usize = 16 << 10;
 const NT_X86_XSTATE: u64 = 0x202;
 /// A thread that takes longer to stop is deep in the kernel, and so past any breakpoint.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than a debugger lets a call take.
+const CALL_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Tracees {
@@ -62,7 +64,7 @@ impl Tracees {
         pid.map_or(!self.threads.is_empty(), |pid| self.threads.contains_key(&pid))
     }
 
-    pub fn is_in_call(&self) -> bool {
+    fn is_in_call(&self) -> bool {
         self.threads.values().any(|thread| thread.call.is_some() && thread.stop.is_none())
     }
 
@@ -125,6 +127,7 @@ impl Tracees {
 
     /// Lets go of whatever the debugger did not.
     pub fn release(mut self) {
+        self.finish_calls();
         self.stop_all();
         self.take_back_trap();
         let leader = |pid: &Pid| Some(Status::read(pid.as_raw() as u32).ok()?.number("Tgid"));
@@ -138,6 +141,24 @@ impl Tracees {
             self.threads.into_iter().map(|(pid, thread)| (pid, thread.mend(pid))).collect();
         for (pid, signal) in signals {
             raw_ptrace(PTRACE_DETACH, pid, 0, signal as u64);
+        }
+    }
+
+    /// A call that is cut short may leave a lock held. One ends in a trap or a fault at its return address.
+    fn finish_calls(&mut self) {
+        let deadline = Instant::now() + CALL_PATIENCE;
+        while self.is_in_call() && Instant::now() < deadline {
+            let Some((pid, status)) = next_event() else {
+                wait_for_signal(Some(deadline));
+                continue;
+            };
+            self.note(pid, status);
+            if let Some(Thread { call: Some(_), stop: Some(Stop { signal, after_trap: None, .. }) }) =
+                self.threads.get(&pid)
+                && ![SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGSYS].contains(signal)
+            {
+                self.request(PTRACE_CONT, pid, 0, *signal as u64);
+            }
         }
     }
 

@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use grapnel_wire::{Piece, ThreadRegisters, encode};
+use object::elf::ELFMAG;
 
 use self::threads::Stopped;
 use crate::process::Process;
@@ -51,6 +52,9 @@ fn send_code(process: &Process, output: &Output) -> Result<()> {
         }
         let file = process.mapped_file(mapping)?;
         let (size, mut buffer) = (file.metadata()?.len(), vec![0; PIECE]);
+        if file.read_at(&mut buffer[..ELFMAG.len()], 0).is_err() || !buffer.starts_with(&ELFMAG) {
+            continue;
+        }
         output.send(&Piece::Code { path: path.clone(), size })?;
         for offset in (0..size).step_by(PIECE) {
             let part = &mut buffer[..PIECE.min((size - offset) as usize)];

@@ -34,7 +34,7 @@ impl Stopped {
         let tracer = process.status("TracerPid")?;
         ensure!(
             tracer == "0",
-            "process {tracer} is tracing it; save the core from that debugger, or stop it"
+            "process {tracer} is tracing it; end that debug session first or, if it is gdb's, save the core from there"
         );
         let (mut stopped, mut tried) = (Self::by_another(Vec::new()), Vec::new());
         // A thread may start another before it stops.

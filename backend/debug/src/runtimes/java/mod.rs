@@ -60,9 +60,7 @@ fn capabilities() -> Value {
 
 /// The answer to `setFunctionBreakpoints`, which an editor may send before it hears of our capabilities.
 fn no_function_breakpoints(arguments: &Value) -> Value {
-    let refused =
-        json!({ "verified": false, "reason": "failed", "message": "Java has line breakpoints only." });
-    json!({ "breakpoints": vec![refused; arguments["breakpoints"].as_array().map_or(0, Vec::len)] })
+    crate::dap::unverified(arguments, "Java has line breakpoints only.")
 }
 
 /// `com.example.Cart$Item` gives `Cart$Item`.

@@ -35,7 +35,7 @@ def quoted(path: str) -> str:
 @request("grapnel/openCore")
 def open_core(*, core: str, root: str, program: str, symbols: str, **_: object) -> None:
     gdb.set_parameter("sysroot", root)
-    for command, path in (("exec-file", program), ("symbol-file", symbols or program), ("core-file", core)):
+    for command, path in (("exec-file", program), ("symbol-file", symbols), ("core-file", core)):
         gdb.execute(f"{command} {quoted(path)}", to_string=True)
     # gdb takes the threads that it has just found for running ones.
     events.inferior_running = False

@@ -3,8 +3,6 @@
 mod console;
 mod translate;
 
-use std::path::Path;
-
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
@@ -12,11 +10,12 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::Runtime;
+use crate::cores;
 use crate::dap::debugger::{Debugger, Dialect};
 use crate::dap::{Outcome, SAVE_CORE};
 use crate::debuggee::Debuggee;
 use crate::editor::Editor;
-use crate::{cores, symbols};
+use crate::symbols::{self, Appetite};
 
 pub const RUNTIME: Runtime = Runtime {
     name: "native",
@@ -28,7 +27,7 @@ pub const RUNTIME: Runtime = Runtime {
 const COMMAND: [&str; 4] = ["gdb", "--quiet", "--nx", "--interpreter=dap"];
 const FOR_A_CORE: [&str; 7] =
     ["threads", "stackTrace", "scopes", "variables", "evaluate", "disassemble", "readMemory"];
-const MEMORY_MIB: u64 = 30;
+const APPETITE: Appetite = Appetite { debugger: "gdb", base_mib: 25, times_debug_information: 3 };
 
 const SETTINGS: &[&str] = &[
     "set confirm off",
@@ -67,20 +66,20 @@ const SCRIPTS: [&str; 4] = [
 ];
 
 async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
-    let (target, _symbols) = match debuggee.core() {
+    let (pipe, target, _symbols) = match debuggee.core() {
         Some(core) => {
-            let mut files = core.files()?;
-            files["symbols"] = symbols::find(debuggee).await?.unwrap_or_default().to_string_lossy().into();
-            (("grapnel/openCore", files), None)
+            let (pipe, files) = core.start_gdb(&COMMAND[1..], symbols::find(debuggee).await?).await?;
+            (pipe, ("grapnel/openCore", files), None)
         }
         None => {
             debuggee.require_untraced()?;
-            debuggee.require_memory("gdb", MEMORY_MIB, 0)?;
-            let symbols = symbols::supply(debuggee, editor, MEMORY_MIB).await?;
-            (("grapnel/attach", json!({ "pid": debuggee.process.pid })), symbols)
+            let symbols = symbols::supply(debuggee, editor, &APPETITE).await?;
+            let target = ("grapnel/attach", json!({ "pid": debuggee.process.pid }));
+            (debuggee.start_debugger(&COMMAND).await?, target, symbols)
         }
     };
-    let gdb = Debugger::new(debuggee.start_debugger(&COMMAND).await?);
+    let gdb = Debugger::new(pipe);
+    debuggee.has_core_saver.set(true);
     gdb.relay(editor, &Gdb { gdb: &gdb, debuggee, editor, target, saving: Mutex::default() }).await
 }
 
@@ -95,12 +94,13 @@ struct Gdb<'a> {
 }
 
 impl Gdb<'_> {
-    async fn save_core(&self, path: &str) -> Result<Value> {
+    async fn save_core(&self, arguments: &Value) -> Outcome {
         let _saving = self.saving.lock().await;
-        let registers = self.gdb.call("grapnel/registers", json!({})).await;
-        let mut registers = translate::response(SAVE_CORE, registers).map_err(|cause| anyhow!(cause))?;
-        let held = serde_json::from_value(registers["threads"].take())?;
-        cores::save(self.debuggee, Some(held), Path::new(path)).await.map(|_| Value::Null)
+        let mut registers =
+            translate::response(SAVE_CORE, self.gdb.call("grapnel/registers", json!({})).await)?;
+        let held =
+            registers.get_mut("threads").and_then(|threads| serde_json::from_value(threads.take()).ok());
+        cores::answer(self.debuggee, held, arguments).await
     }
 }
 
@@ -137,8 +137,7 @@ impl Dialect for Gdb<'_> {
             };
         }
         if command == SAVE_CORE {
-            let path = arguments["path"].as_str().ok_or("\"path\" must name the directory to create")?;
-            return self.save_core(path).await.map_err(|error| format!("{error:#}"));
+            return self.save_core(&arguments).await;
         }
         drop(self.saving.lock().await);
         let was_typed = arguments["context"] == "repl";

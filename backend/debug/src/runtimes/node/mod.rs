@@ -22,7 +22,7 @@ use self::invocations::Invocations;
 use self::proxy::Proxy;
 use self::scripts::Scripts;
 use super::Runtime;
-use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, Outcome, Request, items, refusal};
+use crate::dap::{CATCH_FAILURE, INVOCATION_EVENT, Outcome, Request, refusal, unverified};
 use crate::debuggee::Debuggee;
 use crate::editor::Editor;
 
@@ -88,10 +88,7 @@ async fn answer(request: &Request, invocations: &Invocations<'_>) -> Outcome {
         INVOCATION_EVENT => invocations.event().await,
         "threads" => Ok(json!({ "threads": [] })),
         "setBreakpoints" | "setFunctionBreakpoints" => {
-            let unbound = json!({ "verified": false, "message": "The JavaScript debugger sets this one." });
-            let all: Vec<_> =
-                items(&mut request.arguments.clone(), "breakpoints").map(|_| &unbound).collect();
-            Ok(json!({ "breakpoints": all }))
+            Ok(unverified(&request.arguments, "The JavaScript debugger sets this one."))
         }
         command => Err(refusal(command)),
     }

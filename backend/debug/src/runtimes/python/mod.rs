@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Runtime;
 use crate::dap::debugger::{Debugger, Dialect};
-use crate::dap::{Outcome, first_hit, items, refusal};
+use crate::dap::{Outcome, items, refusal};
 use crate::debuggee::Debuggee;
 use crate::editor::Editor;
 
@@ -73,8 +73,8 @@ impl Dialect for Pydevd<'_> {
             self.pydevd.call("grapnel/sources", Value::Null),
         );
         let (attached, deployed) = tokio::join!(attaching, self.deployed_files());
-        let (_, _, mut loaded) = attached.map_err(|cause| anyhow!(cause))?;
-        let loaded = items(&mut loaded, "paths").filter_map(|path| path.as_str());
+        let (_, _, loaded) = attached.map_err(|cause| anyhow!(cause))?;
+        let loaded = loaded["paths"].as_array().into_iter().flatten().filter_map(Value::as_str);
         self.editor.learn_sources(loaded.chain(deployed.iter().map(String::as_str))).await;
         Ok(json!({
             "supportsCompletionsRequest": true,
@@ -86,14 +86,6 @@ impl Dialect for Pydevd<'_> {
 
     async fn request(&self, mut command: &str, mut arguments: Value) -> Outcome {
         match command {
-            "setBreakpoints" | "setFunctionBreakpoints" => {
-                for breakpoint in items(&mut arguments, "breakpoints") {
-                    // pydevd would stop at that hit alone.
-                    if let Some(first) = first_hit(breakpoint) {
-                        breakpoint["hitCondition"] = format!(">= {first}").into();
-                    }
-                }
-            }
             "scopes" if self.is_waiting.get() => return Ok(json!({ "scopes": [] })),
             "evaluate" if self.is_waiting.get() => arguments["frameId"] = Value::Null,
             // pydevd has no frame to step over or out of.
