@@ -5,6 +5,7 @@ import { missing, startHost } from "../lab";
 import { keyOf } from "../lab/command-line";
 import { measureConsole } from "./console";
 import { type Part, race } from "./contest";
+import { java } from "./java";
 import { go, native } from "./native";
 import { node } from "./node";
 import { python } from "./python";
@@ -15,6 +16,7 @@ const PARTS = {
   go: race(go),
   node: race(node),
   python: race(python),
+  java: race(java),
 } satisfies Record<string, Part>;
 
 async function main(): Promise<void> {

@@ -19,6 +19,7 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The kernel keeps 15 bytes of "JDWP Transport Listener".
 const LISTENER_THREAD: &str = "JDWP Transport";
+const ALWAYS_PRESENT_THREAD: &str = "VM Thread";
 
 pub fn jdwp(process: &Process) -> Result<()> {
     let start = Instant::now();
@@ -36,14 +37,14 @@ pub fn jdwp(process: &Process) -> Result<()> {
 
 fn port(process: &Process) -> Result<Option<u16>> {
     let tasks = fs::read_dir(process.path("task"))?.flatten();
-    let mut tasks = tasks.map(|task| format!("task/{}", task.file_name().display()));
-    let is_listener = |task: &String| {
-        process.text(&format!("{task}/comm")).is_ok_and(|name| name.trim() == LISTENER_THREAD)
+    let tasks: Vec<_> = tasks.map(|task| format!("task/{}", task.file_name().display())).collect();
+    let called = |name: &str| {
+        tasks.iter().find(|task| process.text(&format!("{task}/comm")).is_ok_and(|own| own.trim() == name))
     };
-    match tasks.find(is_listener) {
-        Some(task) => Ok(accepting_port(process, &task)),
-        None => announced_port(process).context("cannot ask it for its JDWP port"),
+    if called(ALWAYS_PRESENT_THREAD).is_none() {
+        return announced_port(process).context("cannot ask it for its JDWP port");
     }
+    Ok(called(LISTENER_THREAD).and_then(|task| accepting_port(process, task)))
 }
 
 /// The port of the socket on which the thread sleeps in `accept`.
@@ -57,7 +58,7 @@ fn accepting_port(process: &Process, task: &str) -> Option<u16> {
     Some(listeners.find(|listener| socket == format!("socket:[{}]", listener.inode))?.address.port())
 }
 
-/// For Java 8, which does not tell the kernel its threads' names.
+/// For builds of Java 8 that do not tell the kernel its threads' names.
 fn announced_port(process: &Process) -> Result<Option<u16>> {
     let properties = Jvm::examine(process)?.call("agentProperties", &[])?;
     let address = properties.lines().find_map(|line| line.strip_prefix("sun.jdwp.listenerAddress="));
