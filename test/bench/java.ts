@@ -31,7 +31,7 @@ export const java: Contest = {
 
     const jdb = spawn(join(await jdk(), "run"), ["jdb", "-attach", `127.0.0.1:${port}`]);
     jdb.stdin.write(
-      `stop at com.example.postage.Tariff:${markedLine(vm.sample, "every-request")}\n`,
+      `stop at com.example.freight.Tariff:${markedLine(vm.sample, "every-request")}\n`,
     );
     await expectText(jdb.stdout, /Set breakpoint/);
     const answer = vm.invoke();

@@ -44,7 +44,7 @@ const JARS = [
 
 const MODULES = "java.base,java.instrument,jdk.jdwp.agent,jdk.unsupported";
 const HOME = "/var/lang";
-const PACKAGE = join(functions, "postage/src/main/java/com/example/postage");
+const PACKAGE = join(functions, "freight/src/main/java/com/example/freight");
 
 const CLIENT = "com.amazonaws.services.lambda.runtime.api.client";
 const NATIVE_CLIENT = "jni/libaws-lambda-jni.linux-x86_64.so";
@@ -57,13 +57,13 @@ const OPTIONS = [
 
 function launchArguments(root: string): string[] {
   const library = `-D${CLIENT}.runtimeapi.NativeClient.JNI=${root}/var/runtime/${NATIVE_CLIENT}`;
-  return [...OPTIONS, library, `${CLIENT}.AWSLambda`, "com.example.postage.Handler"];
+  return [...OPTIONS, library, `${CLIENT}.AWSLambda`, "com.example.freight.Handler"];
 }
 
 const parcel = { grams: 1500, millimetres: [300, 200, 100] };
 
 export const java: Sample = {
-  name: "postage",
+  name: "freight",
   source: join(PACKAGE, "Tariff.java"),
   good: {
     event: { id: 7001, country: "DE", parcels: [parcel, { ...parcel, grams: 500 }] },
@@ -77,7 +77,7 @@ export const java: Sample = {
   },
   command: [`${HOME}/bin/java`, ...launchArguments("")],
   memoryMib: 256,
-  root: () => cached("postage", sources(__filename, PACKAGE), buildRoot),
+  root: () => cached("freight", sources(__filename, PACKAGE), buildRoot),
 };
 
 /** The same function, started for debugging. */

@@ -86,7 +86,10 @@ impl Adapter<'_> {
                 }
                 // During a stop, other threads' events wait their turn, and so do those threads.
                 Some(set) = events.recv(), if self.stop.is_none() => {
+                    // Its thread waits meanwhile, also for an editor that is slow to take a logpoint.
+                    self.editor.note_stopped(true);
                     self.take(set).await?;
+                    self.editor.note_stopped(self.stop.is_some());
                     self.tell_of_stop().await;
                 }
             }

@@ -131,9 +131,11 @@ impl Reader {
         self.bytes().map(u64::from_be_bytes)
     }
 
+    /// A name or a signature. A long one is cut, since it is copied into each frame that has it.
     pub fn string(&mut self) -> Result<String> {
+        const MAX_NAME: usize = 1024;
         let length = self.u32()? as usize;
-        Ok(String::from_utf8_lossy(self.slice(length)?).into_owned())
+        Ok(String::from_utf8_lossy(&self.slice(length)?[..length.min(MAX_NAME)]).into_owned())
     }
 
     pub fn location(&mut self) -> Result<Location> {

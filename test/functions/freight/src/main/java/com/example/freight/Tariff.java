@@ -1,6 +1,6 @@
-package com.example.postage;
+package com.example.freight;
 
-import com.example.postage.Shipment.Parcel;
+import com.example.freight.Shipment.Parcel;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
@@ -17,12 +17,12 @@ final class Tariff {
 
   int quote(Shipment shipment) {
     String zone = Zones.of(shipment.country);
-    int postage = postage(shipment); // marker: entry
-    int cents = baseCents.get(zone) + postage;
+    int freight = freight(shipment); // marker: entry
+    int cents = baseCents.get(zone) + freight;
     return cents; // marker: every-request
   }
 
-  private int postage(Shipment shipment) {
+  private int freight(Shipment shipment) {
     int cents = 0; // marker: callee
     for (Parcel parcel : shipment.parcels) {
       int grams = isBulky(parcel) ? Freight.billedGrams(parcel) : parcel.grams;

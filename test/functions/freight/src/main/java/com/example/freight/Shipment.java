@@ -1,4 +1,4 @@
-package com.example.postage;
+package com.example.freight;
 
 import java.util.List;
 

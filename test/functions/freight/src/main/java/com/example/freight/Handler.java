@@ -1,11 +1,11 @@
-package com.example.postage;
+package com.example.freight;
 
 import com.amazonaws.services.lambda.runtime.Context;
 import com.amazonaws.services.lambda.runtime.RequestHandler;
 import java.util.Collections;
 import java.util.Map;
 
-/** Quotes the postage of a shipment. */
+/** Quotes the freight of a shipment. */
 public class Handler implements RequestHandler<Shipment, Map<String, Integer>> {
   private final Tariff tariff = new Tariff();
 

@@ -1,4 +1,4 @@
-package com.example.postage;
+package com.example.freight;
 
 final class Zones {
   static String of(String country) {
