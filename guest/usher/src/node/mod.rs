@@ -9,6 +9,7 @@ mod seal;
 mod survey;
 mod websocket;
 
+use std::io::{self, PipeWriter, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -32,17 +33,16 @@ const CLOSING_LIMIT: Duration = Duration::from_secs(4);
 
 /// The first message on stdout answers the call with id 0, which ties the lifeline.
 pub fn inspect(process: &Process) -> Result<()> {
-    // Between the signal and the lifeline, nobody else would close the inspector.
+    // A hang-up goes to the understudy too.
     SigSet::from(Signal::SIGHUP).thread_block()?;
     process.enter_network()?;
-    let _lock =
-        UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("grapnel-node-{}", process.pid))?)
-            .context("another session is debugging it; stop that one first")?;
+    let mut lock = Some(lock(process).context("another session is debugging it; stop that one first")?);
     require_loopback(process)?;
     let options = Options::of(process)?;
-    let (sockets, is_ours) = find_or_open(process, &options)?;
+    let (sockets, is_ours, understudy) = find_or_open(process, &options, &mut lock)?;
 
     let (connection, lifeline) = enter(process, &sockets, is_ours)?;
+    understudy.into_iter().for_each(|mut understudy| _ = understudy.write_all(b"tied"));
     let relayed = relay(connection, Some(CLOSING_LIMIT));
     drop(lifeline);
     if is_ours {
@@ -52,6 +52,10 @@ pub fn inspect(process: &Process) -> Result<()> {
         wait_for(CLOSING_LIMIT, || is_closed().then_some(()));
     }
     relayed
+}
+
+fn lock(process: &Process) -> io::Result<UnixListener> {
+    UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("grapnel-node-{}", process.pid))?)
 }
 
 fn require_loopback(process: &Process) -> Result<()> {
@@ -64,8 +68,12 @@ fn require_loopback(process: &Process) -> Result<()> {
     })
 }
 
-/// The inspector's sockets, and whether it is we who opened it.
-fn find_or_open(process: &Process, options: &Options) -> Result<(Vec<Socket>, bool)> {
+/// The inspector's sockets, whether it is we who opened it, and the way to dismiss the [`understudy`].
+fn find_or_open(
+    process: &Process,
+    options: &Options,
+    lock: &mut Option<UnixListener>,
+) -> Result<(Vec<Socket>, bool, Option<PipeWriter>)> {
     let before = ports::listeners(process);
     let on_its_port = Socket::held_by(process, |listener| listener.address.port() == options.port)?;
     if let Some(first) = on_its_port.first() {
@@ -74,7 +82,7 @@ fn find_or_open(process: &Process, options: &Options) -> Result<(Vec<Socket>, bo
         if is_ours {
             on_its_port.iter().try_for_each(Socket::unseal)?;
         }
-        return Ok((on_its_port, is_ours));
+        return Ok((on_its_port, is_ours, None));
     }
     ensure!(
         before.iter().all(|listener| listener.address.port() != options.port),
@@ -85,20 +93,22 @@ fn find_or_open(process: &Process, options: &Options) -> Result<(Vec<Socket>, bo
     handlers::require_nodes_own(process)?;
     seal::require_support(process)?;
 
-    kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGUSR1)?;
     // The program may have changed `process.debugPort`.
-    let opened = || {
-        let is_new = |listener: &ports::Listener| before.iter().all(|old| old.inode != listener.inode);
+    let opened = |tried: &[u64]| {
+        let is_new = |listener: &ports::Listener| {
+            before.iter().all(|old| old.inode != listener.inode) && !tried.contains(&listener.inode)
+        };
         let mut sockets = Socket::held_by(process, is_new).ok()?;
         let ports = || sockets.iter().map(Socket::port);
         let port = ports().find(|port| *port == options.port).or(ports().next())?;
         sockets.retain(|socket| socket.port() == port);
         Some(sockets)
     };
-    if let Some(sockets) = wait_for(OPENING_LIMIT, opened) {
-        return Ok((sockets, true));
+    let understudy = understudy(process, lock, opened)?;
+    kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGUSR1)?;
+    if let Some(sockets) = wait_for(OPENING_LIMIT, || opened(&[])) {
+        return Ok((sockets, true, Some(understudy)));
     }
-    close_when_it_opens(process, opened)?;
     bail!(
         "its inspector did not open within {OPENING_LIMIT:?}. Its main thread is blocked outside JavaScript, as in execSync, or it has opened an inspector itself, on another port than {}. Try again when it runs, or use \"runtime\": \"native\"",
         options.port
@@ -110,13 +120,13 @@ fn enter(process: &Process, sockets: &[Socket], is_ours: bool) -> Result<(TcpStr
     let port = sockets[0].port();
     let lifeline = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let connection = ports::connect(process, port)?;
-    // Whatever goes wrong, the lifeline has to be tied first.
-    let sealed = sockets.iter().filter(|_| is_ours).try_for_each(Socket::seal);
     websocket::upgrade(&connection, OPENING_LIMIT).with_context(|| {
         format!(
             "the function's port {port} is no inspector; deploy with a free --inspect-port in NODE_OPTIONS"
         )
     })?;
+    // Only now is it known not to be the function's own server. If this fails, the lifeline still comes first.
+    let sealed = sockets.iter().filter(|_| is_ours).try_for_each(Socket::seal);
     let arguments = format!("require, {}, {is_ours}", lifeline.local_addr()?.port());
     let expression = format!("{}\ntie({arguments})", include_str!("lifeline.js"));
     let params = json!({ "expression": format!("{{{expression}}}"), "includeCommandLineAPI": true });
@@ -129,21 +139,33 @@ fn enter(process: &Process, sockets: &[Socket], is_ours: bool) -> Result<(TcpStr
     Ok((connection, lifeline))
 }
 
-/// A signal cannot be taken back, so a child stays behind, for as long as the process lives.
-fn close_when_it_opens(process: &Process, opened: impl Fn() -> Option<Vec<Socket>>) -> Result<()> {
+/// A signal cannot be taken back. So unless we write to the pipe before we end, a child stays
+/// behind to close the inspector when it opens.
+fn understudy(
+    process: &Process,
+    own_lock: &mut Option<UnixListener>,
+    opened: impl Fn(&[u64]) -> Option<Vec<Socket>>,
+) -> Result<PipeWriter> {
+    let (mut cue, dismissal) = io::pipe()?;
     // SAFETY: this process has one thread so far.
-    if let ForkResult::Child = unsafe { fork() }? {
-        // SAFETY: this child never returns to the owners of stdio, which would keep the session open.
-        unsafe { (0..3).for_each(|fd| _ = libc::close(fd)) };
-        while process.text("stat").is_ok() {
-            if opened().is_some_and(|sockets| enter(process, &sockets, true).is_ok()) {
-                break;
-            }
-            sleep(Duration::from_secs(1));
-        }
-        std::process::exit(0);
+    if let ForkResult::Parent { .. } = unsafe { fork() }? {
+        return Ok(dismissal);
     }
-    Ok(())
+    drop((dismissal, own_lock.take()));
+    // SAFETY: this child never returns to the owners of stdio, which would keep the session open.
+    unsafe { (0..3).for_each(|fd| _ = libc::close(fd)) };
+    let (is_dismissed, mut tried) = (cue.read_exact(&mut [0]).is_ok(), Vec::new());
+    while !is_dismissed && process.text("stat").is_ok() {
+        sleep(Duration::from_millis(250));
+        let Some(sockets) = opened(&tried) else { continue };
+        // A later session sees to the inspector itself.
+        let Ok(_lock) = lock(process) else { break };
+        if enter(process, &sockets, true).is_ok() {
+            break;
+        }
+        tried.extend(sockets.iter().map(|socket| socket.listener.inode));
+    }
+    std::process::exit(0)
 }
 
 /// Nothing announces a new socket. The pauses grow, since the guest's processor is the function's.

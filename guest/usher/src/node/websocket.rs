@@ -11,7 +11,7 @@ const MAX_ANSWER: u64 = 64 << 10;
 /// Its only use is to defeat caches, and there is none on the way.
 const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAA==";
 
-/// Asks for the secret path and opens it, on one connection, since the port takes no other.
+/// Asks for the secret path and opens it, on one connection.
 pub fn upgrade(connection: &TcpStream, limit: Duration) -> Result<()> {
     connection.set_read_timeout(Some(limit))?;
     let targets: Value = serde_json::from_slice(&get(connection, "json/list", "", "200")?)?;

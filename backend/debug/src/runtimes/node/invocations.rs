@@ -1,10 +1,12 @@
 //! Follows invocations through AWS's runtime client, to give their events and catch their failures.
 
 use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::inspector::Inspector;
 use crate::dap::{Outcome, items};
@@ -18,6 +20,7 @@ const CLIENTS: [&str; 3] =
 const HANDLER_CALL: &str = "this.handler(";
 /// Version 4 of the client has parsed the event by then.
 const EVENT: &str = r#"typeof bodyJson === "string" ? bodyJson : JSON.stringify(event)"#;
+const CONNECT_LIMIT: Duration = Duration::from_secs(120);
 const MAX_CALLS: usize = 4;
 
 pub struct Invocations<'a> {
@@ -61,7 +64,11 @@ impl<'a> Invocations<'a> {
     }
 
     pub async fn catch_failure(&self) -> Outcome {
-        let _ = self.is_enabled.subscribe().wait_for(|is_enabled| *is_enabled).await;
+        let mut is_enabled = self.is_enabled.subscribe();
+        let connected = timeout(CONNECT_LIMIT, is_enabled.wait_for(|is_enabled| *is_enabled)).await.is_ok();
+        connected
+            .then_some(())
+            .ok_or("connect a JavaScript debugger to the address in the debug console first")?;
         self.require_client()?;
         self.set_catching(true).await.map(|_| Value::Null)
     }
