@@ -48,7 +48,22 @@ async function conda(spec: string): Promise<Argv> {
 
 /** As a user without rights, in a read-only root that holds only Debian's package. */
 async function debian(suite: string, name = "python3"): Promise<Argv> {
-  const tree = await cached("debian-python", [suite, name], (into) => unpack(suite, into, [name]));
+  const tree = await cached("debian-python", [suite, name], async (into) => {
+    await unpack(suite, into, [name]);
+    if (!name.startsWith("lib")) return;
+    // Debian's own program holds the interpreter, so this one is made to load the library.
+    const library = join(into, `usr/lib/x86_64-linux-gnu/${name}.so.1.0`);
+    const link = [
+      "-xnone",
+      library,
+      "-Wl,--allow-shlib-undefined",
+      "-o",
+      join(into, "usr/bin/python3"),
+    ];
+    const stdin =
+      "int Py_BytesMain(int, char **); int main(int n, char **words) { return Py_BytesMain(n, words); }";
+    await output(["cc", "-xc", "-", ...link], { stdin });
+  });
   const enter = `chmod 755 $0; mkdir -p $0/proc $0/dev $0$1; mount --bind -o ro $0 $0
     for place in /proc /dev $1; do mount --rbind $place $0$place; done
     exec chroot --userspec=993:990 $0 /usr/bin/python3 $2`;
@@ -200,6 +215,10 @@ for (const version of CONDA) {
 for (const suite of DEBIAN) {
   it(`serves Debian ${suite}'s`, asRoot, async (t) => serves(t, await debian(suite)));
 }
+
+it("serves a shared libpython", asRoot, async (t) =>
+  serves(t, await debian("trixie", "libpython3.13")),
+);
 
 it("refuses 3.8", withConda, async (t) => refuses(t, await conda("python=3.8"), /older than 3.9/));
 
