@@ -109,7 +109,7 @@ it("attaches again, for conditions, logpoints and a pause", patient, async (t) =
   assert.ok((await dap.stack(pause.threadId)).some(({ name }) => name === "run"));
   await dap.request("next", { threadId: pause.threadId });
   const answer = vm.invoke();
-  assert.equal((await dap.stopped()).reason, "step");
+  assert.ok((await dap.variables((await dap.stopped()).frame)).has("self"));
   await dap.request("continue", { threadId: pause.threadId });
   await assertAnswers(vm, answer);
 

@@ -84,12 +84,12 @@ impl Dialect for Pydevd<'_> {
         }))
     }
 
-    async fn request(&self, mut command: &str, mut arguments: Value) -> Outcome {
+    async fn request(&self, command: &str, mut arguments: Value) -> Outcome {
         match command {
             "scopes" if self.is_waiting.get() => return Ok(json!({ "scopes": [] })),
             "evaluate" if self.is_waiting.get() => arguments["frameId"] = Value::Null,
-            // pydevd has no frame to step over or out of.
-            "next" | "stepIn" | "stepOut" if self.is_waiting.take() => command = "stepIn",
+            // The pause is still due, and is the end of this step.
+            "next" | "stepIn" | "stepOut" if self.is_waiting.take() => return Ok(Value::Null),
             "continue" => self.is_waiting.set(false),
             "setInstructionBreakpoints" | "disassemble" | "readMemory" => return Err(refusal(command)),
             _ => {}
