@@ -149,6 +149,8 @@ async function serves(t: TestContext, argv: Argv): Promise<void> {
   let dap = await subject.attach();
   await dap.setBreakpoints(SUBJECT, { line: lineOf("entry") });
   await breakAndStep(subject, dap, "add");
+  const names = await output(["sh", "-c", `sort -r /proc/${subject.child.pid}/task/*/comm`]);
+  assert.match(names, /^python.*\n(grapnel-python\n)+$/);
   const peak = await subject.status("VmHWM");
   const slow = Number(await subject.call("calls_per_ms"));
   assert.equal(await dap.close(), 0);

@@ -16,6 +16,7 @@ from typing import Any, Callable
 import pydevd
 from _pydevd_bundle.pydevd_comm import ReaderThread, WriterThread
 from _pydevd_bundle.pydevd_constants import HTTP_JSON_PROTOCOL, set_global_debugger
+from _pydevd_bundle.pydevd_daemon_thread import PyDBDaemonThread
 from _pydevd_bundle.pydevd_defaults import PydevdCustomization
 
 from . import ROOT, Refusal, function_stacks, is_debugger, stack
@@ -33,6 +34,8 @@ POLL_S = 0.02
 
 PydevdCustomization.DEFAULT_PROTOCOL = HTTP_JSON_PROTOCOL
 PydevdCustomization.DEBUG_MODE = "debugpy-dap"
+# The usher knows our threads by the name that they inherit, which Python 3.14 would replace.
+PyDBDaemonThread._set_os_name = lambda _: None
 
 turn = threading.Lock()
 current: Session | None = None
