@@ -74,6 +74,8 @@ class Session(ReaderThread):
             self.debugger.writer.start()
             # pydevd's third thread is no daemon, and would delay the function's exit.
             self.debugger._create_pydb_command_thread()
+            # Its timer would start from a thread of the function, with that name and signal mask.
+            self.debugger.timeout_tracker.call_on_timeout(0, lambda: None)
             super()._on_run()
         finally:
             self.end()
