@@ -125,12 +125,15 @@ export class Workbench {
     await this.choice(text).click();
   }
 
-  /** Gives a path to a dialog that saves or opens. */
-  async answerDialog(path: string): Promise<void> {
-    const confirm = this.picker.getByRole("button", { name: "OK" });
-    await confirm.waitFor();
+  /** Gives a path to a dialog that saves or opens. `neighbour` is listed once it has got there. */
+  async answerDialog(path: string, neighbour: string): Promise<void> {
+    const idle = this.picker.locator(".quick-input-progress:not(.active)");
+    await this.choice(/^\.\.$/).waitFor();
+    await idle.waitFor({ state: "attached" });
     await this.picker.getByRole("textbox").fill(path);
-    await confirm.click();
+    await this.choice(neighbour).waitFor();
+    await idle.waitFor({ state: "attached" });
+    await this.picker.getByRole("button", { name: "OK" }).click();
   }
 
   notification(text: string | RegExp): Locator {

@@ -82,7 +82,7 @@ test("one click catches a Python failure, whose event is saved; then a breakpoin
   await ui.screenshot("python-failure");
   const saved = join(rig.host.state, "event.json");
   await ui.debugToolBar.getByRole("button", { name: "Save Invocation Event" }).click();
-  await ui.answerDialog(saved);
+  await ui.answerDialog(saved, "logs");
   await ui.notification("Saved event.json").waitFor();
   assert.deepEqual(JSON.parse(await readFile(saved, "utf8")), bad.event);
   await ui.debugToolBar.getByRole("button", { name: "Continue" }).click();
@@ -127,7 +127,7 @@ test("the user picks among several functions, saves a core, and opens it after S
   stopped.abort();
 
   await ui.run("Grapnel: Save Core Dump");
-  await ui.answerDialog(join(rig.host.state, "stop.core"));
+  await ui.answerDialog(join(rig.host.state, "stop.core"), "logs");
   await ui.notification("Saved stop.core").waitFor();
   await ui.debugToolBar.getByRole("button", { name: "Disconnect" }).click();
   await requests;
@@ -135,7 +135,7 @@ test("the user picks among several functions, saves a core, and opens it after S
 
   await ui.debugToolBar.waitFor({ state: "hidden" });
   await ui.run("Grapnel: Open Core Dump");
-  await ui.answerDialog(join(rig.host.state, "stop.core"));
+  await ui.answerDialog(join(rig.host.state, "stop.core/"), "root");
   await ui.frameAt(file, line).waitFor();
   assert.equal(await ui.variable(vm.sample.bad.variable), vm.sample.bad.value);
 });

@@ -69,9 +69,12 @@ it(
   async (t) => {
     const stripped = await rig.vm(t, { name: "stripped", function: goBuiltWith("-ldflags=-s -w") });
     await assert.rejects(rig.debug(t, stripped), /is stripped.* without -ldflags/);
-    await rig.sh(stripped, "mount -o remount,size=90% /tmp; fallocate -l 170M /tmp/hog");
-    await assert.rejects(rig.debug(t, stripped), /delve needs about \d+ MiB.*more memory/);
     await assertHealthy(stripped);
+
+    await rig.sh(vm, "mount -o remount,size=90% /tmp; fallocate -l 170M /tmp/hog");
+    await assert.rejects(rig.debug(t, vm), /delve needs about \d+ MiB.*more memory/);
+    await rig.sh(vm, "rm /tmp/hog");
+    await assertHealthy(vm);
   },
 );
 

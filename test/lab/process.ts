@@ -22,7 +22,7 @@ export interface Result {
 }
 
 /** Emulation and a busy machine stretch time, so this limit catches hangs only. */
-export const PATIENCE_MS = 300_000;
+export const PATIENCE_MS = Number(process.env.GRAPNEL_PATIENCE_MS ?? 300_000);
 
 /** Also looks in the sbin directories, which Debian leaves out of a user's PATH. */
 export function which(program: string): string | undefined {

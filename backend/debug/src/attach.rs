@@ -20,6 +20,7 @@ struct Arguments {
     process: Option<String>,
     runtime: Option<String>,
     symbols: Option<PathBuf>,
+    trust_seccomp: bool,
     source_map: Option<BTreeMap<String, PathBuf>>,
     workspace_folders: Option<Vec<PathBuf>>,
 }
@@ -32,7 +33,7 @@ pub struct Plan<'a> {
 /// Leaves the process untouched. `client` holds the arguments of `initialize`.
 pub async fn plan<'a>(guest: &'a dyn Guest, client: &Value, arguments: &Value) -> Result<Plan<'a>> {
     let arguments = Option::<Arguments>::deserialize(arguments)
-        .context("\"process\" and \"runtime\" take a name, \"symbols\" a path, \"sourceMap\" an object of paths, and \"workspaceFolders\" a list of paths")?
+        .context("\"process\" and \"runtime\" take a name, \"symbols\" a path, \"trustSeccomp\" true or false, \"sourceMap\" an object of paths, and \"workspaceFolders\" a list of paths")?
         .unwrap_or_default();
     let pid = parse_pid(&arguments.pid)?;
     let chosen = guest
@@ -48,6 +49,7 @@ pub async fn plan<'a>(guest: &'a dyn Guest, client: &Value, arguments: &Value) -
     let overview = guest.overview().await?;
     let process = target::choose(&overview.processes, pid, arguments.process.as_deref(), "\"pid\"")?;
     let mut debuggee = Debuggee::new(guest, process.clone(), sources.await?, client.clone());
+    debuggee.trusts_seccomp = arguments.trust_seccomp;
     debuggee.symbols = arguments.symbols;
     debuggee.stop_limit = overview.stop_limit;
     debuggee.examine().await.with_context(|| format!("cannot debug {debuggee}"))?;

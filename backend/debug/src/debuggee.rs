@@ -30,6 +30,8 @@ pub struct Debuggee<'a> {
     pub client: Value,
     /// The local file that the user named for the program's debug information.
     pub symbols: Option<PathBuf>,
+    /// The user's word that its filter ends no process.
+    pub trusts_seccomp: bool,
     /// Set by a runtime that traces the process, and so has to take the request to save a core.
     pub has_core_saver: Cell<bool>,
     /// The operator's limit on a stop. The guardian enforces it only on stops that ptrace makes.
@@ -47,6 +49,7 @@ impl<'a> Debuggee<'a> {
             sources: sources.into(),
             client,
             symbols: None,
+            trusts_seccomp: false,
             has_core_saver,
             stop_limit: None,
         }
@@ -114,6 +117,14 @@ impl<'a> Debuggee<'a> {
             inside <= free,
             "{debugger} needs about {inside} MiB in the process, whose memory limit leaves {free} MiB; raise the limit"
         );
+        Ok(())
+    }
+
+    /// Refuses to run a debugger inside a process whose seccomp filter could end it for that.
+    pub async fn require_lenient_seccomp(&self) -> Result<()> {
+        if self.facts.has_seccomp && !self.trusts_seccomp {
+            self.ask("seccomp", &[], 0).await?;
+        }
         Ok(())
     }
 

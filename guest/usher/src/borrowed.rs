@@ -1,6 +1,5 @@
 //! Calls functions of the C library on a thread of the process, and gives the thread back unchanged.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -143,11 +142,9 @@ fn candidates(process: &Process) -> Result<Vec<Pid>> {
             && field(status, "State").is_some_and(|state| state.starts_with(['R', 'S']))
             && !field(status, "x86_Thread_features").is_some_and(|features| features.contains("shstk"))
     };
-    let threads = fs::read_dir(process.path("task")).context("the process has exited")?.flatten();
-    let threads = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
     let is_fit =
-        |thread: &i32| process.text(&format!("task/{thread}/status")).is_ok_and(|status| suits(&status));
-    Ok(threads.filter(is_fit).map(Pid::from_raw).collect())
+        |thread: &Pid| process.text(&format!("task/{thread}/status")).is_ok_and(|status| suits(&status));
+    Ok(process.threads()?.into_iter().filter(is_fit).collect())
 }
 
 /// Leaves the thread stopped, unless it has exited or has a signal to deal with first.

@@ -10,6 +10,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ReadCache};
 
 use crate::process::{Process, field};
+use crate::seccomp;
 
 /// The rest of the environment holds the function's secrets.
 const VARIABLES: [&str; 3] = ["AWS_LAMBDA_FUNCTION_NAME", "LAMBDA_TASK_ROOT", "PYTHONPATH"];
@@ -49,6 +50,7 @@ pub fn facts(process: &Process) -> Result<Facts> {
         directory: process.link("cwd")?,
         environment: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
         tracer: process.status("TracerPid")?.parse()?,
+        has_seccomp: !seccomp::filtered_threads(process)?.is_empty(),
         guest_free_mib: free_kib >> 10,
         cgroup_free_mib: cgroup_free_bytes(process).map(|bytes| bytes >> 20),
     })

@@ -46,7 +46,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("connect", [port]) => relay::relay(ports::connect(&process, port.parse()?)?, None),
         ("scripts", [root]) => node::survey(&process, root),
         ("inspect", []) => node::inspect(&process),
-        ("python-check", []) => python::check(&process),
+        ("seccomp", []) => seccomp::require_survivable(&process),
         ("python", []) => python::debug(&process),
         ("jdwp", []) => java::jdwp(&process),
         ("java-snapshots", []) => java::snapshots(&process),

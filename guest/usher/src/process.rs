@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nix::unistd::Pid;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
@@ -51,6 +52,11 @@ impl Process {
     /// A field of `/proc/PID/status`.
     pub fn status(&self, name: &str) -> Result<String> {
         Ok(field(&self.text("status")?, name).unwrap_or_default().to_owned())
+    }
+
+    pub fn threads(&self) -> Result<Vec<Pid>> {
+        let entries = fs::read_dir(self.path("task")).context("the process has exited")?.flatten();
+        Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect())
     }
 
     pub fn mappings(&self) -> Result<Vec<Mapping>> {

@@ -15,19 +15,56 @@ const PTRACE_SECCOMP_GET_FILTER: c_uint = 0x420c;
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const USE_GDB: &str = "set \"runtime\" to \"native\" to debug it with gdb, which runs nothing in it";
 
+/// What a debugger inside a process asks of the kernel: threads, memory, sockets and a few files.
+const SYSTEM_CALLS: &[i64] = &[
+    SYS_clone,
+    SYS_clone3,
+    SYS_exit,
+    SYS_rseq,
+    SYS_set_robust_list,
+    SYS_futex,
+    SYS_gettid,
+    SYS_getpid,
+    SYS_prctl,
+    SYS_mmap,
+    SYS_mprotect,
+    SYS_munmap,
+    SYS_madvise,
+    SYS_rt_sigprocmask,
+    SYS_socket,
+    SYS_connect,
+    SYS_bind,
+    SYS_listen,
+    SYS_accept,
+    SYS_accept4,
+    SYS_getsockopt,
+    SYS_setsockopt,
+    SYS_getsockname,
+    SYS_ioctl,
+    SYS_sendto,
+    SYS_recvfrom,
+    SYS_shutdown,
+    SYS_openat,
+    SYS_getdents64,
+    SYS_getcwd,
+    SYS_readlink,
+    SYS_uname,
+    SYS_clock_nanosleep,
+    SYS_pselect6,
+    SYS_epoll_create1,
+];
+
+/// `seccomp`. It runs without a guardian, which cannot read filters.
+///
 /// A filter that only makes calls fail, as container engines' do, passes.
-pub fn require_survivable(process: &Process, calls: &[i64]) -> Result<()> {
-    for entry in std::fs::read_dir(process.path("task"))?.flatten() {
-        let Ok(status) = std::fs::read_to_string(entry.path().join("status")) else { continue };
-        if field(&status, "Seccomp").is_none_or(|mode| mode == "0") {
-            continue;
-        }
+pub fn require_survivable(process: &Process) -> Result<()> {
+    for thread in filtered_threads(process)? {
         let filters =
-            filters(Pid::from_raw(entry.file_name().to_string_lossy().parse()?)).with_context(|| {
-                format!("it has a seccomp filter that could end it; {USE_GDB}. The filter cannot be read")
+            filters(thread).with_context(|| {
+                format!("it has a seccomp filter that could end it. If that only makes calls fail, as container engines' default ones do, set \"trustSeccomp\" to true; or else {USE_GDB}. The filter cannot be read")
             })?;
         if let Some(call) =
-            calls.iter().find(|call| filters.iter().any(|filter| may_kill(filter, **call as u32)))
+            SYSTEM_CALLS.iter().find(|call| filters.iter().any(|filter| may_kill(filter, **call as u32)))
         {
             bail!(
                 "its seccomp filter could end it for system call {call}, which the debugger makes; {USE_GDB}"
@@ -35,6 +72,14 @@ pub fn require_survivable(process: &Process, calls: &[i64]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn filtered_threads(process: &Process) -> Result<Vec<Pid>> {
+    let is_filtered = |thread: &Pid| {
+        let status = process.text(&format!("task/{thread}/status")).unwrap_or_default();
+        field(&status, "Seccomp").is_some_and(|mode| mode != "0")
+    };
+    Ok(process.threads()?.into_iter().filter(is_filtered).collect())
 }
 
 fn filters(thread: Pid) -> Result<Vec<Vec<sock_filter>>> {

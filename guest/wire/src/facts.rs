@@ -25,6 +25,8 @@ pub struct Facts {
     pub environment: BTreeMap<String, String>,
     /// The process that traces it, or 0.
     pub tracer: u32,
+    /// Whether any of its threads has a seccomp filter.
+    pub has_seccomp: bool,
     pub guest_free_mib: u64,
     /// What its cgroups' limits leave, if it has any.
     pub cgroup_free_mib: Option<u64>,

@@ -102,7 +102,7 @@ class Subject {
   }
 
   async attach(options: object = {}): Promise<DapClient> {
-    await output(this.usher("python-check"));
+    await output(this.usher("seccomp"));
     const dap = this.connect();
     await dap.attach({ justMyCode: false, ...options });
     return dap;
@@ -205,7 +205,7 @@ async function serves(t: TestContext, argv: Argv): Promise<void> {
 
 async function refuses(t: TestContext, argv: Argv, cause: RegExp): Promise<void> {
   const subject = await Subject.start(t, argv);
-  assert.match((await run(subject.usher("python-check"))).stderr.toString(), cause);
+  assert.match((await run(subject.usher("python"))).stderr.toString(), cause);
   await subject.finish();
 }
 

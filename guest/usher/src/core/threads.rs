@@ -1,7 +1,6 @@
 //! Holds all the threads of a process still.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use grapnel_wire::ThreadRegisters;
@@ -39,16 +38,14 @@ impl Stopped {
         let (mut stopped, mut tried) = (Self::by_another(Vec::new()), Vec::new());
         // A thread may start another before it stops.
         loop {
-            let entries = fs::read_dir(process.path("task")).context("the process has exited")?.flatten();
-            let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            let new: Vec<i32> = ids.filter(|id| !tried.contains(id)).collect();
+            let new: Vec<Pid> = process.threads()?.into_iter().filter(|id| !tried.contains(id)).collect();
             if new.is_empty() {
                 ensure!(!stopped.threads.is_empty(), "the guest does not let us trace it");
                 return Ok(stopped);
             }
             for id in new {
                 tried.push(id);
-                match stopped.add(Pid::from_raw(id)) {
+                match stopped.add(id) {
                     // It is exiting.
                     Ok(()) | Err(Errno::ESRCH | Errno::EPERM) => {}
                     Err(error) => return Err(error).context("cannot stop the process"),

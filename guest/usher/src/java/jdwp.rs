@@ -3,7 +3,6 @@
 //! Options cannot say which that is: it may be 0, or be set in a file. And it is never guessed,
 //! since the other ports are the application's.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -36,8 +35,7 @@ pub fn jdwp(process: &Process) -> Result<()> {
 }
 
 fn port(process: &Process) -> Result<Option<u16>> {
-    let tasks = fs::read_dir(process.path("task"))?.flatten();
-    let tasks: Vec<_> = tasks.map(|task| format!("task/{}", task.file_name().display())).collect();
+    let tasks: Vec<_> = process.threads()?.iter().map(|thread| format!("task/{thread}")).collect();
     let called = |name: &str| {
         tasks.iter().find(|task| process.text(&format!("{task}/comm")).is_ok_and(|own| own.trim() == name))
     };

@@ -28,10 +28,15 @@ impl Interpreter {
             prefixes.iter().any(|prefix| name.starts_with(prefix))
         };
         let mut symbols = HashMap::new();
-        for mapping in mappings.iter().filter(|mapping| mapping.offset == 0) {
+        for (index, mapping) in mappings.iter().enumerate().filter(|(_, mapping)| mapping.offset == 0) {
+            // A profiler may have mapped the file too, as data.
+            let rest =
+                mappings[index + 1..].iter().take_while(|next| next.name == mapping.name && next.offset != 0);
+            if ![mapping].into_iter().chain(rest).any(Mapping::is_code) {
+                continue;
+            }
             let libraries = ["libpython", "libc.so", "libc-2.", "libpthread"];
             if mapping.name == executable || is_named(mapping, &libraries) {
-                // A later mapping of the same file does not replace the first.
                 for (name, address) in exports(process, mapping).unwrap_or_default() {
                     symbols.entry(name).or_insert(address);
                 }

@@ -20,7 +20,6 @@ use serde_json::json;
 use self::interpreter::Interpreter;
 use crate::process::Process;
 use crate::relay::relay;
-use crate::seccomp;
 
 /// From our own directory.
 const BUNDLES: &str = "../share/grapnel/python";
@@ -28,48 +27,6 @@ const GIL_PATIENCE: Duration = Duration::from_secs(15);
 const LOAD_PATIENCE: Duration = Duration::from_secs(240);
 const DETACH_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_LINE: usize = 4096;
-
-/// What debugpy and its threads ask of the kernel, beyond what any Python program does.
-const SYSTEM_CALLS: &[i64] = {
-    use libc::*;
-    &[
-        SYS_clone,
-        SYS_clone3,
-        SYS_exit,
-        SYS_rseq,
-        SYS_set_robust_list,
-        SYS_futex,
-        SYS_gettid,
-        SYS_getpid,
-        SYS_prctl,
-        SYS_mmap,
-        SYS_mprotect,
-        SYS_munmap,
-        SYS_madvise,
-        SYS_rt_sigprocmask,
-        SYS_socket,
-        SYS_connect,
-        SYS_getsockname,
-        SYS_ioctl,
-        SYS_sendto,
-        SYS_recvfrom,
-        SYS_shutdown,
-        SYS_openat,
-        SYS_getdents64,
-        SYS_getcwd,
-        SYS_readlink,
-        SYS_uname,
-        SYS_clock_nanosleep,
-        SYS_pselect6,
-        SYS_epoll_create1,
-    ]
-};
-
-/// `python-check`: refuses what we cannot serve. It runs without a guardian, which cannot read filters.
-pub fn check(process: &Process) -> Result<()> {
-    Interpreter::find(process)?;
-    seccomp::require_survivable(process, SYSTEM_CALLS)
-}
 
 pub fn debug(process: &Process) -> Result<()> {
     let interpreter = Interpreter::find(process)?;

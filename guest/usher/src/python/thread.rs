@@ -3,7 +3,6 @@
 //! That thread takes and drops the GIL by itself, untraced, so our death can never leave it held.
 
 use std::ffi::c_int;
-use std::fs;
 
 use anyhow::{Result, ensure};
 use libc::{MAP_ANONYMOUS, MAP_PRIVATE, PR_SET_NAME, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -96,6 +95,10 @@ pub fn start(process: &Process, interpreter: &Interpreter, script: &str) -> Resu
 
 /// Whether such a thread, or one that it started, is in the process.
 pub fn is_running(process: &Process) -> bool {
-    let threads = fs::read_dir(process.path("task")).into_iter().flatten().flatten();
-    threads.flat_map(|thread| fs::read(thread.path().join("comm"))).any(|name| name.trim_ascii_end() == NAME)
+    let mut names = process
+        .threads()
+        .into_iter()
+        .flatten()
+        .flat_map(|thread| process.text(&format!("task/{thread}/comm")));
+    names.any(|name| name.trim_end().as_bytes() == NAME)
 }

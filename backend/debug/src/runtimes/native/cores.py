@@ -35,8 +35,10 @@ def quoted(path: str) -> str:
 @request("grapnel/openCore")
 def open_core(*, core: str, root: str, program: str, symbols: str, **_: object) -> None:
     gdb.set_parameter("sysroot", root)
-    for command, path in (("exec-file", program), ("symbol-file", symbols), ("core-file", core)):
-        gdb.execute(f"{command} {quoted(path)}", to_string=True)
+    gdb.execute(f"file {quoted(program)}", to_string=True)
+    if symbols != program:
+        gdb.current_progspace().objfiles()[0].add_separate_debug_file(symbols)
+    gdb.execute(f"core-file {quoted(core)}", to_string=True)
     # gdb takes the threads that it has just found for running ones.
     events.inferior_running = False
     stop = {"reason": "core dump", "threadId": gdb.selected_thread().global_num, "allThreadsStopped": True}

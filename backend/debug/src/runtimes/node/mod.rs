@@ -46,6 +46,7 @@ fn is_node(file: &str) -> bool {
 
 async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
     debuggee.require_untraced()?;
+    debuggee.require_lenient_seccomp().await?;
     let survey = debuggee.ask("scripts", &[debuggee.facts.task_root()], MAX_SURVEY).await?;
     let (deployed, inline_map_bytes) = serde_json::from_slice(&survey)?;
     require_memory(debuggee, inline_map_bytes)?;

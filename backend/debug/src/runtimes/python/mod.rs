@@ -37,7 +37,7 @@ fn recognises(facts: &Facts) -> bool {
 async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>) -> Result<()> {
     debuggee.require_untraced()?;
     debuggee.require_memory("debugpy", USHER_MIB, DEBUGPY_MIB)?;
-    debuggee.ask("python-check", &[], 0).await?;
+    debuggee.require_lenient_seccomp().await?;
     let pydevd = Debugger::new(debuggee.start_usher("python", &[]).await?);
     pydevd.relay(editor, &Pydevd { pydevd: &pydevd, debuggee, editor, is_waiting: Cell::new(false) }).await
 }

@@ -6,6 +6,7 @@ import _socket
 import _thread
 import os
 import sys
+from types import BuiltinFunctionType
 
 from . import Refusal
 
@@ -17,8 +18,8 @@ def start(connection: _socket.socket, had_threading: bool) -> None:
     if not had_threading:
         give_back_main_thread()
     try:
-        if "gevent.monkey" in sys.modules and sys.modules["gevent.monkey"].is_module_patched("threading"):
-            raise Refusal("gevent has replaced its threads, and debugpy needs real ones")
+        if not isinstance(_thread.start_new_thread, BuiltinFunctionType):
+            raise Refusal("gevent or eventlet has replaced its threads, and debugpy needs real ones")
         from . import session
 
         session.start(connection)

@@ -68,13 +68,10 @@ class FailureTrap:
         return stop_and_report
 
     def stop_at(self, error: Exception) -> None:
-        *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
         thread = threading.current_thread()
         self.debugger.disable_tracing()
         try:
-            self.debugger.do_stop_on_unhandled_exception(
-                thread, frame, None, (type(error), error, error.__traceback__)
-            )
+            self.debugger.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
         finally:
             # The frames are over, so a step in them would never end.
             internal_run_thread(thread, set_additional_thread_info)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _socket
 import atexit
-import ctypes
 import os
 import sys
 import threading
@@ -15,11 +14,13 @@ from typing import Any, Callable
 
 import pydevd
 from _pydevd_bundle.pydevd_comm import ReaderThread, WriterThread
+from _pydevd_bundle.pydevd_comm_constants import CMD_WRITE_TO_CONSOLE
 from _pydevd_bundle.pydevd_constants import HTTP_JSON_PROTOCOL, set_global_debugger
 from _pydevd_bundle.pydevd_daemon_thread import PyDBDaemonThread
 from _pydevd_bundle.pydevd_defaults import PydevdCustomization
+from _pydevd_bundle.pydevd_net_command import NetCommand
 
-from . import ROOT, Refusal, function_stacks, is_debugger, stack
+from . import ROOT, Refusal, expressions, function_stacks, is_debugger
 from .failures import FailureTrap
 from .requests import Requests
 
@@ -31,6 +32,7 @@ else:
 # How long an expression that the user has typed may hold a thread after the detach.
 EVALUATION_PATIENCE_S = 2
 POLL_S = 0.02
+MAX_BACKLOG = 1000
 
 PydevdCustomization.DEFAULT_PROTOCOL = HTTP_JSON_PROTOCOL
 PydevdCustomization.DEBUG_MODE = "debugpy-dap"
@@ -41,13 +43,30 @@ turn = threading.Lock()
 current: Session | None = None
 
 
+class Writer(WriterThread):
+    """A logpoint in a loop outruns the editor, and its lines would fill the function's memory."""
+
+    dropped = 0
+
+    def add_command(self, command: NetCommand) -> None:
+        backlog = self._cmd_queue.qsize()
+        if command.id == CMD_WRITE_TO_CONSOLE and backlog >= MAX_BACKLOG:
+            self.dropped += 1
+            return
+        if self.dropped and backlog < MAX_BACKLOG // 2:
+            count, self.dropped = self.dropped, 0
+            note = f"{count} lines were dropped, since they came faster than the editor took them.\n"
+            super().add_command(self.py_db.cmd_factory.make_io_message(note, 2))
+        super().add_command(command)
+
+
 class Debugger(pydevd.PyDB):
     # The operator's, in seconds. It must hold also when the editor has frozen.
     stop_limit: float | None = None
 
     def __init__(self, connection: _socket.socket) -> None:
         super().__init__()
-        self.writer = WriterThread(connection, self, terminate_on_socket_close=False)
+        self.writer = Writer(connection, self, terminate_on_socket_close=False)
         # A misspelt name in a condition must not pass for a condition that is false.
         self.skip_print_breakpoint_exception = ()
 
@@ -146,21 +165,14 @@ def leave_exiting_process() -> None:
 
 
 def outwait(is_busy: Callable[[], bool]) -> None:
-    """Interrupts the user's expressions if it takes long. pydevd catches that, as their result."""
+    """Interrupts the user's expressions if it takes long."""
     deadline = time.monotonic() + EVALUATION_PATIENCE_S
     while is_busy():
         time.sleep(POLL_S)
         if time.monotonic() < deadline:
             continue
         deadline += EVALUATION_PATIENCE_S
-        for ident, innermost in sys._current_frames().items():
-            if any(
-                is_debugger(frame) and frame.f_code.co_name == "evaluate_expression"
-                for frame in stack(innermost)
-            ):
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(ident), ctypes.py_object(KeyboardInterrupt)
-                )
+        expressions.interrupt()
 
 
 # A child would stop at the breakpoints, with no thread to resume it. So would a process that exits.

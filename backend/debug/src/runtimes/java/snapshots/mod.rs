@@ -54,6 +54,7 @@ struct Placed {
 
 pub async fn debug(debuggee: &Debuggee<'_>, editor: &Editor<'_>, files: &SourceFiles) -> Result<()> {
     debuggee.require_memory("the snapshot agent", 1, MEMORY_INSIDE_MIB)?;
+    debuggee.require_lenient_seccomp().await?;
     let agent = BufReader::new(debuggee.start_usher("java-snapshots", &[]).await?);
     let mut session = Session { debuggee, editor, files, agent, state: State::default() };
     session.until_done().await?;
