@@ -128,7 +128,7 @@ export class Workbench {
   /** Gives a path to a dialog that saves or opens. `neighbour` is listed once it has got there. */
   async answerDialog(path: string, neighbour: string): Promise<void> {
     const idle = this.picker.locator(".quick-input-progress:not(.active)");
-    await this.choice(/^\.\.$/).waitFor();
+    await this.choice("..").waitFor();
     await idle.waitFor({ state: "attached" });
     await this.picker.getByRole("textbox").fill(path);
     await this.choice(neighbour).waitFor();
