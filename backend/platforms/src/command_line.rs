@@ -1,15 +1,9 @@
 //! A hypervisor's arguments.
 
-use std::{fs, io};
-
+#[derive(Default)]
 pub struct CommandLine(Vec<String>);
 
 impl CommandLine {
-    pub fn of(pid: u32) -> io::Result<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/cmdline"))?;
-        Ok(String::from_utf8_lossy(&bytes).split_terminator('\0').collect())
-    }
-
     pub fn program(&self) -> &str {
         self.0.first().map_or("", String::as_str)
     }

@@ -1,112 +1,81 @@
-//! Names a VM and its hypervisor.
+//! Puts together what the hypervisor, its platform and its pod call a VM.
 
-use std::{fs, io};
+use std::collections::HashSet;
+use std::io;
+use std::time::Duration;
 
-use crate::command_line::{CommandLine, fields};
+use crate::function::FunctionPattern;
+use crate::host::Host;
+use crate::platforms::{Names, PLATFORMS};
+use crate::{cgroup, hypervisor, kubelet};
 
 const MAX_NAME_CHARS: usize = 128;
+const MAX_ALIASES: usize = 64;
+const FIRST_RECHECK: Duration = Duration::from_secs(1);
+/// How long after a VM's start its platform may still be starting its containers.
+const SETTLING_TIME: Duration = Duration::from_secs(120);
 
-/// How each hypervisor's program name begins, and what we call it.
-const HYPERVISORS: [(&str, &str); 8] = [
-    ("firecracker", "firecracker"),
-    ("qemu", "qemu"),
-    // `comm` holds only 15 bytes.
-    ("cloud-hyperviso", "cloud-hypervisor"),
-    ("crosvm", "crosvm"),
-    ("lkvm", "kvmtool"),
-    ("kvmtool", "kvmtool"),
-    ("alioth", "alioth"),
-    ("kvm", "qemu"),
-];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
-    /// The name that the VM was started with, or else `<hypervisor>-<pid>`.
+    /// Its pod's name, or the name that it was started with, or else `<hypervisor>-<pid>`.
     pub name: String,
     /// A short lower-case word, such as `qemu`.
     pub hypervisor: String,
+    /// Such as `kata`. Empty if unknown.
+    pub platform: String,
+    /// What it is a replica of. Never empty.
+    pub function: String,
+    /// Its other names. A tenant chooses some of them, and VMs may share one.
+    pub aliases: Vec<String>,
+    /// The pod that it belongs to, on the word of the kernel or of root.
+    pub pod_uid: Option<String>,
+    /// Platforms record containers, and vHive the pod, only once the VM runs. While that may still
+    /// happen, this says when to identify it again. The waits double, so there are few.
+    pub recheck_after: Option<Duration>,
 }
 
-/// Names the VM that the process `pid` runs. Fails only if the process is gone.
-pub fn identify(pid: u32) -> io::Result<Identity> {
-    let command = CommandLine::of(pid)?;
-    let comm = fs::read(format!("/proc/{pid}/comm"))?;
-    // Only the process's owner and root may read this link.
-    let exe = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    let comm = String::from_utf8_lossy(&comm);
-    let hypervisor = hypervisor(&[&exe.to_string_lossy(), command.program(), &comm]);
-    let name = name(&hypervisor, &command).unwrap_or_else(|| format!("{hypervisor}-{pid}"));
-    Ok(Identity { name, hypervisor })
-}
+impl Host {
+    /// As [`crate::identify`], on this host.
+    pub fn identify(&self, pid: u32, functions: &FunctionPattern) -> io::Result<Identity> {
+        let vm = self.process(pid);
+        let command = vm.command_line()?;
+        let hypervisor = hypervisor::of(&vm, &command);
+        let started_as = hypervisor::vm_name(&hypervisor, &command);
 
-fn hypervisor(programs: &[&str]) -> String {
-    let mut words = programs.iter().map(|path| {
-        let file = path.rsplit('/').next().unwrap_or(path);
-        let word = file.split_whitespace().next().unwrap_or_default();
-        printable(word).to_lowercase()
-    });
-    let known = words.clone().find_map(|word| {
-        let (_, name) = HYPERVISORS.iter().find(|(start, _)| word.starts_with(start))?;
-        Some((*name).to_owned())
-    });
-    known.or_else(|| words.find(|word| !word.is_empty())).unwrap_or_else(|| "unknown".to_owned())
-}
-
-fn name(hypervisor: &str, command: &CommandLine) -> Option<String> {
-    let name = match hypervisor {
-        "firecracker" => command.values("id").last()?.to_owned(),
-        "qemu" => {
-            let fields = fields(command.values("name").last()?);
-            let guest = fields.iter().find_map(|field| field.strip_prefix("guest="));
-            let bare = fields.first().filter(|field| !field.contains('='));
-            guest.or(bare.map(String::as_str))?.to_owned()
+        let (platform, mut names) = PLATFORMS
+            .iter()
+            .find_map(|platform| Some((platform.name, (platform.names)(&vm)?)))
+            .unwrap_or_default();
+        names.aliases.extend(started_as.clone());
+        names.aliases.extend(command.values("uuid").map(str::to_owned));
+        names.name = names.name.or(started_as);
+        let pod_uid = names.pod_uid.take().or_else(|| cgroup::pod_of(&vm));
+        if let Some(uid) = &pod_uid {
+            kubelet::add_names(&vm, uid, &mut names);
         }
-        _ => command.values("name").last()?.to_owned(),
-    };
-    Some(printable(&name)).filter(|name| !name.is_empty())
+
+        let Names { name, replica, function, aliases, .. } = names;
+        let [name, replica, function] = [name, replica, function]
+            .map(|text| text.as_deref().map(printable).filter(|text| !text.is_empty()));
+        let function =
+            function.or_else(|| Some(functions.function(replica.as_ref().or(name.as_ref())?).into()));
+        let name = name.unwrap_or_else(|| format!("{hypervisor}-{pid}"));
+        let mut seen = HashSet::from([String::new(), name.clone()]);
+        let aliases = aliases.iter().map(|alias| printable(alias)).filter(|alias| seen.insert(alias.clone()));
+        let settling = vm.age().filter(|&age| age < SETTLING_TIME && !platform.is_empty());
+        Ok(Identity {
+            function: function.unwrap_or_else(|| name.clone()),
+            name,
+            hypervisor,
+            platform: platform.to_owned(),
+            aliases: aliases.take(MAX_ALIASES).collect(),
+            pod_uid,
+            recheck_after: settling.map(|age| age.max(FIRST_RECHECK)),
+        })
+    }
 }
 
 /// Any user can start a VM, and its name ends up on other users' terminals.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARS).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reads_each_hypervisors_name_option() {
-        for (line, expected_hypervisor, expected_name) in [
-            ("/firecracker-v1.15 --id cart", "firecracker", Some("cart")),
-            ("firecracker --id=cart", "firecracker", Some("cart")),
-            ("firecracker --no-api", "firecracker", None),
-            ("qemu-system-x86_64 -name cart", "qemu", Some("cart")),
-            ("qemu-kvm -name guest=a,,b,debug-threads=on", "qemu", Some("a,b")),
-            ("kvm --name cart,process=x", "qemu", Some("cart")),
-            ("qemu-system-x86_64 -name debug-threads=on", "qemu", None),
-            ("qemu-system-x86_64 -name", "qemu", None),
-            ("lkvm run --name cart", "kvmtool", Some("cart")),
-            ("crosvm run --name c\x1bart", "crosvm", Some("cart")),
-            ("cloud-hypervisor --names x", "cloud-hypervisor", None),
-            ("/opt/MyVmm", "myvmm", None),
-        ] {
-            let command: CommandLine = line.split(' ').collect();
-            let hypervisor = hypervisor(&["", command.program()]);
-            assert_eq!(hypervisor, expected_hypervisor, "{line}");
-            assert_eq!(name(&hypervisor, &command).as_deref(), expected_name, "{line}");
-        }
-    }
-
-    #[test]
-    fn an_unnamed_vm_is_named_after_its_pid() {
-        let pid = std::process::id();
-        let Identity { name, hypervisor } = identify(pid).unwrap();
-        assert_eq!(name, format!("{hypervisor}-{pid}"));
-    }
-
-    #[test]
-    fn a_missing_process_is_an_error() {
-        assert_eq!(identify(u32::MAX).unwrap_err().kind(), io::ErrorKind::NotFound);
-    }
 }
