@@ -42,10 +42,13 @@ impl Process<'_> {
         Some(exe.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
     }
 
-    /// Whether it is root on the host, and not merely in a container.
+    /// Whether it is in the host's PID namespace, and so in no tenant's container.
+    pub fn is_on_host(&self) -> bool {
+        self.numbers("NSpid").is_some_and(|pids| pids.len() == 1)
+    }
+
     pub fn is_host_root(&self) -> bool {
-        self.numbers("Uid").is_some_and(|uids| uids == [0; 4])
-            && self.numbers("NSpid").is_some_and(|pids| pids.len() == 1)
+        self.is_on_host() && self.numbers("Uid").is_some_and(|uids| uids == [0; 4])
     }
 
     /// The runtime's shim that is this process or started it, perhaps through `runc`.

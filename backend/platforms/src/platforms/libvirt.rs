@@ -48,7 +48,8 @@ fn with_domain<T>(vm: &Process, read: impl FnOnce(Node) -> Option<T>) -> Option<
     let xml = read_text(&vm.host.path(format!("{STATUS}/{name}.xml")))?;
     let document = Document::parse(&xml).ok()?;
     let status = document.root_element();
-    status.attribute("pid").filter(|pid| pid.parse() == Ok(vm.pid))?;
+    // A crash can leave the status behind, and its pid to a container.
+    status.attribute("pid").filter(|pid| pid.parse() == Ok(vm.pid) && vm.is_on_host())?;
     read(child(status, "domain")?)
 }
 
