@@ -32,3 +32,21 @@ pub fn fields(value: &str) -> Vec<String> {
     let value = value.replace(",,", "\0");
     value.split(',').map(|field| field.replace('\0', ",")).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn fields_undo_qemus_quoting(values in prop::collection::vec("[a-z][a-z,=é]{0,6}", 1..5)) {
+            let quoted: Vec<_> = values.iter().map(|value| format!("{}.", value.replace(',', ",,"))).collect();
+            let expected: Vec<_> = values.iter().map(|value| format!("{value}.")).collect();
+            prop_assert_eq!(fields(&quoted.join(",")), expected);
+        }
+    }
+}

@@ -56,3 +56,67 @@ impl FromStr for FunctionPattern {
         if regex.captures_len() > 1 { Ok(Self(regex)) } else { Err(BadFunctionPattern::NoGroup) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_default_strips_one_replicas_suffix() {
+        let pattern = FunctionPattern::default();
+        for (name, function) in [
+            ("checkout-2", "checkout"),
+            ("checkout_7f3a9c", "checkout"),
+            ("checkout.0b5c1f0e-63f1-4f0a-9d55-123456789012", "checkout"),
+            ("checkout-x2x7z", "checkout"),
+            ("checkout-6d4cf56db6-x2x7z", "checkout"),
+            ("checkout-00001-deployment-6d4cf56db6-x2x7z", "checkout"),
+            ("web-deployment-6d4cf56db6-x2x7z", "web-deployment"),
+            ("python-3-12", "python-3"),
+        ] {
+            assert_eq!(pattern.function(name), function, "{name}");
+        }
+        for name in ["checkout", "checkout2", "checkout-v2", "api-facade", "test-e2e", "-1", "42"] {
+            assert_eq!(pattern.function(name), name);
+        }
+    }
+
+    #[test]
+    fn a_name_without_the_group_is_its_own_function() {
+        let pattern: FunctionPattern = "^fn-([a-z]*)|^job".parse().unwrap();
+        let functions = ["fn-cart-1", "fn-1", "job-1", "cart-1"].map(|name| pattern.function(name));
+        assert_eq!(functions, ["cart", "fn-1", "job-1", "cart-1"]);
+    }
+
+    #[test]
+    fn a_bad_pattern_is_refused_with_its_cause() {
+        let refusal = |pattern: &str| pattern.parse::<FunctionPattern>().unwrap_err().to_string();
+        assert!(refusal("é-(.+").contains("character 3"), "{}", refusal("é-(.+"));
+        assert!(refusal("(?:.+)-1").contains("needs a group"));
+        assert!(refusal("(a{1000}){1000}{1000}").contains("too large"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn replicas_share_their_function(
+            function in "[a-z]{2}[aeiou](-[a-z]{0,4}[iou])?",
+            suffix in "[-_.]([0-9]{1,6}|[0-9][0-9a-f]{5,63})",
+        ) {
+            thread_local!(static PATTERN: FunctionPattern = FunctionPattern::default());
+            let name = format!("{function}{suffix}");
+            prop_assert_eq!(PATTERN.with(|pattern| pattern.function(&name)), function);
+        }
+
+        #[test]
+        fn any_pattern_gives_a_function_or_one_line(pattern in r"[a-cé()\[\]|*?^$\\\n]{0,8}") {
+            match pattern.parse::<FunctionPattern>() {
+                Ok(pattern) => prop_assert!(!pattern.function("abc").is_empty()),
+                Err(error) => prop_assert_eq!(error.to_string().lines().count(), 1),
+            }
+        }
+    }
+}

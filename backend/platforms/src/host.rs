@@ -46,7 +46,7 @@ impl Host {
 pub struct Scan<T>(Mutex<Option<(Instant, Arc<T>)>>);
 
 impl<T> Scan<T> {
-    /// A result that is recent, and no older than the VM, so that it has all that came before it.
+    /// A result that is recent, and no older than the VM, whose pod was set up before it.
     pub fn for_vm(&self, vm: &Process, scan: fn(&Host) -> T) -> Arc<T> {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let lifetime = vm.age().unwrap_or_default().min(SCAN_LIFETIME);

@@ -62,7 +62,7 @@ fn network(vm: &Process) -> Option<u32> {
 fn claims(host: &Host) -> Claims {
     let mut claims = Claims::new();
     for claim in entries(&host.path(CONTAINERD_BUNDLES)).filter_map(|(_, entry)| claim(host, &entry.path())) {
-        // The first half of an address is the operator's choice. The second counts from 0.1 to 0.254, then 1.1.
+        // An address starts as the operator likes, and ends in 0.1 to 0.254, then 1.1 and so on.
         let [.., high, low] = claim.address.octets().map(u32::from);
         if let Some(network) = (high * 254 + low).checked_sub(1) {
             claims.entry(network).or_default().push(claim);
