@@ -1,19 +1,27 @@
 import { type Client, createClient } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
+import { execFile } from "node:child_process";
 import { connect } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isNoBackend, messageOf } from "./errors";
-import { Grapnel, type Vm } from "./generated/grapnel_pb";
+import { Grapnel, type Unreachable, type Vm } from "./generated/grapnel_pb";
 import type { Host } from "./host";
 import { relay } from "./relay";
 
 export type BackendState =
   | { readonly kind: "connecting" }
-  | { readonly kind: "connected"; readonly vms: readonly Vm[] }
+  | { readonly kind: "connected"; readonly vms: readonly Vm[]; readonly unreachable: readonly Unreachable[] }
   | { readonly kind: "absent" }
   | { readonly kind: "failed"; readonly reason: string };
 
+interface RunOptions {
+  readonly signal?: AbortSignal;
+  /** Counts a command that has printed something as a success. */
+  readonly outputSuffices?: boolean;
+}
+
+const MAX_OUTPUT = 64 << 20;
 const PING_MS = 30_000;
 const FIRST_RETRY_MS = 1000;
 const LAST_RETRY_MS = 60_000;
@@ -44,6 +52,29 @@ export class Backend {
     return ["--host", this.host.address, ...command];
   }
 
+  /** Attaches when the VM next runs. Gives what can still end it. */
+  async attach(vm: Vm, report: (stage: string) => void, signal: AbortSignal): Promise<string[]> {
+    const warnings: string[] = [];
+    for await (const { news } of this.api.attach({ vm: vm.id, waitIfPaused: true }, { signal })) {
+      if (news.case === "stage") report(news.value);
+      if (news.case === "warning") warnings.push(news.value);
+    }
+    return warnings;
+  }
+
+  /** Runs a command of the CLI. If it fails, the error is its last complaint. */
+  run(command: string[], { signal, outputSuffices }: RunOptions = {}): Promise<{ output: string; warnings: string[] }> {
+    const options = { signal, maxBuffer: MAX_OUTPUT };
+    return new Promise((resolve, reject) => {
+      execFile(this.program, this.args(...command), options, (error, output, said) => {
+        const warnings = said.match(/(?<=^grapnel: warning: ).*/gm) ?? [];
+        const complaint = said.match(/(?<=^(grapnel|error): ).*/gm)?.at(-1);
+        if (!error || (outputSuffices && output && !signal?.aborted)) resolve({ output, warnings });
+        else reject(signal?.aborted ? error : new Error(complaint ?? error.message));
+      });
+    });
+  }
+
   /** Reports every change to the VMs, and outlives the backend's restarts, until disposed of. */
   async watch(report: (state: BackendState) => void): Promise<void> {
     const { signal } = this.lifetime;
@@ -53,9 +84,9 @@ export class Backend {
       let state: BackendState = { kind: "connecting" };
       let worked = false;
       try {
-        for await (const { vms } of this.api.watchVms({}, { signal })) {
+        for await (const { vms, unreachable } of this.api.watchVms({}, { signal })) {
           worked = true;
-          report({ kind: "connected", vms });
+          report({ kind: "connected", vms, unreachable });
         }
       } catch (error) {
         if (isNoBackend(error)) state = { kind: "absent" };
@@ -81,7 +112,7 @@ export class Backend {
 
   private dial(): Duplex {
     const { kind, address } = this.host;
-    if (kind === "ssh") return relay(this.program, this.args("connect"));
+    if (kind === "remote") return relay(this.program, this.args("connect"));
     return connect(address);
   }
 }

@@ -1,6 +1,8 @@
 import * as vscode from "vscode";
 import { Backend, type BackendState } from "./backend";
 import { isNoBackend, messageOf } from "./errors";
+import { FailureMarks } from "./failure-marks";
+import type { Vm } from "./generated/grapnel_pb";
 import { parseHost } from "./host";
 import { plain, printable } from "./text";
 import { VmTree } from "./tree";
@@ -13,16 +15,45 @@ export class Context implements vscode.Disposable {
   /** The terminal in which this window last started a backend. */
   backendTerminal?: vscode.Terminal;
 
-  private readonly tree = new VmTree();
+  readonly tree = new VmTree();
+
+  private readonly marks = new FailureMarks(this);
+  /** By function. */
+  private readonly watches = new Map<string, AbortController>();
   private current?: Backend;
+  private state: BackendState = { kind: "connecting" };
   private status = "";
 
   constructor(private readonly program: string) {}
 
   /** The backend that the settings name. Throws if they name none. */
   get backend(): Backend {
-    const setting = vscode.workspace.getConfiguration("grapnel").get("host", "");
+    const setting = vscode.workspace.getConfiguration("grapnel").get<string | string[]>("host", "");
     return (this.current ??= new Backend(this.program, parseHost(setting)));
+  }
+
+  /** The functions whose next failure is waited for. */
+  get watched(): Set<string> {
+    return new Set(this.watches.keys());
+  }
+
+  /** Those in the view or, if it has no connection, the cause. */
+  async vms(): Promise<readonly Vm[]> {
+    return (this.state.kind === "connected" ? this.state : await this.backend.api.listVms({})).vms;
+  }
+
+  startWatch(name: string): AbortController {
+    const watch = new AbortController();
+    this.watches.get(name)?.abort();
+    this.watches.set(name, watch);
+    this.show(this.state);
+    return watch;
+  }
+
+  endWatch(name: string): void {
+    this.watches.get(name)?.abort();
+    this.watches.delete(name);
+    this.show(this.state);
   }
 
   /** Drops the connection, if there is one, and fills the view from a new one. */
@@ -42,19 +73,24 @@ export class Context implements vscode.Disposable {
     try {
       return await action();
     } catch (error) {
-      if (!(error instanceof vscode.CancellationError)) void this.complain(error);
+      const isCancelled = error instanceof vscode.CancellationError || (error as Error).name === "AbortError";
+      if (!isCancelled) void this.complain(error);
       return undefined;
     }
   }
 
   dispose(): void {
     this.current?.dispose();
+    for (const watch of this.watches.values()) watch.abort();
+    this.marks.dispose();
     this.tree.dispose();
     this.log.dispose();
   }
 
   private show(state: BackendState): void {
-    this.tree.show(state);
+    this.state = state;
+    this.tree.show(state, this.watched);
+    this.marks.show(state.kind === "connected" ? state.vms : []);
     const status = state.kind === "failed" ? state.reason : state.kind;
     if (status !== this.status) this.log.info(printable(`Backend: ${status}`));
     this.status = status;

@@ -1,4 +1,3 @@
-import { execFile } from "node:child_process";
 import { basename } from "node:path";
 import * as vscode from "vscode";
 import type { Context } from "./context";
@@ -18,7 +17,7 @@ export async function saveCore(context: Context, wanted?: string): Promise<void>
   const pid = session ? undefined : await attachAndChooseProcess(context, vm, {});
   await withProgress(`Saving a core dump of ${vm.name}`, async (_report, signal) => {
     if (session) await session.customRequest("grapnel/saveCore", { path });
-    else await run(context, ["core", "--pid", String(pid), "--", vm.id, path], signal);
+    else await context.backend.run(["core", `--pid=${pid}`, "--", vm.id, path], { signal });
   });
   if (await vscode.window.showInformationMessage(plain(`Saved ${basename(path)}.`), "Open")) {
     await startDebugging({ core: path });
@@ -33,13 +32,4 @@ export async function openCore(): Promise<void> {
       canSelectFolders: true,
     })) ?? [];
   if (folder) await startDebugging({ core: folder.fsPath });
-}
-
-function run({ backend }: Context, command: string[], signal: AbortSignal): Promise<void> {
-  return new Promise((resolve, reject) => {
-    execFile(backend.program, backend.args(...command), { signal }, (error, _output, said) => {
-      if (error) reject(new Error(said.replace(/^grapnel: /, "") || error.message));
-      else resolve();
-    });
-  });
 }

@@ -41,10 +41,9 @@ export function sessionOf(context: Context, vm: Vm): vscode.DebugSession | undef
 }
 
 /** The VM that `wanted` names; without that, the one under debug, or else the user's pick. */
-export async function vmInQuestion(context: Context, wanted?: string): Promise<Vm> {
-  const { vms } = await context.backend.api.listVms({});
-  const debugged = vms.find(({ id }) => id === activeSession()?.configuration.vm);
-  return chooseVm(vms, wanted ?? debugged?.id);
+export function vmInQuestion(context: Context, wanted?: string): Promise<Vm> {
+  const debugged = activeSession()?.configuration.vm as string | undefined;
+  return chooseVm(context, wanted ?? debugged);
 }
 
 /** A session on that VM, which is started if there is none. */

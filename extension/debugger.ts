@@ -4,6 +4,7 @@ import type { Context } from "./context";
 import { parseTarget, type Target } from "./debug-configuration";
 import { activeSession, configuration, DEBUG_TYPE, sessionsOn } from "./debug-sessions";
 import type { Vm } from "./generated/grapnel_pb";
+import { warn } from "./holds";
 import { chooseVm, pickProcess } from "./pickers";
 import { findDebuggee } from "./processes";
 import { withProgress } from "./progress";
@@ -71,8 +72,7 @@ async function prepare(
       workspaceFolders,
     };
   }
-  const { vms } = await context.backend.api.listVms({});
-  const vm = await chooseVm(vms, target.vm);
+  const vm = await chooseVm(context, target.vm);
   const pid = await attachAndChooseProcess(context, vm, target);
   if (sessionsOn(context, vm).some(({ configuration }) => configuration.pid === pid)) {
     void vscode.window.showInformationMessage(`You are already debugging ${plain(vm.name)}.`);
@@ -96,8 +96,7 @@ export async function attachAndChooseProcess(
 ): Promise<number> {
   const { api } = context.backend;
   const debuggee = await withProgress(`Attaching to ${vm.name}`, async (report, signal) => {
-    for await (const { stage } of api.attach({ vm: vm.id, waitIfPaused: true }, { signal }))
-      report(stage);
+    warn(vm.name, await context.backend.attach(vm, report, signal));
     if (target.pid !== undefined) return { pid: target.pid };
     report("Finding the function");
     const { processes } = await api.listProcesses({ vm: vm.id }, { signal });

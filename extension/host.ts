@@ -2,22 +2,23 @@ import { isAbsolute } from "node:path";
 
 const DEFAULT_SOCKET = "/run/grapnel/grapnel.sock";
 
-/** Where a backend listens. `address` is what the CLI takes as `--host`. */
+/** Where the backends are. `address` is what the CLI takes as `--host`. */
 export interface Host {
-  readonly kind: "socket" | "ssh";
+  /** All but a socket are reached through the CLI. */
+  readonly kind: "socket" | "remote";
   readonly address: string;
 }
 
 /**
  * Reads the `grapnel.host` setting. Empty, it means what the CLI would use. The CLI also checks
- * the parts of an ssh address.
+ * the parts of an address.
  */
-export function parseHost(setting: string, { GRAPNEL_HOST = "" } = process.env): Host {
-  const address = setting.trim() || GRAPNEL_HOST || DEFAULT_SOCKET;
-  if (address.startsWith("ssh://")) return { kind: "ssh", address };
+export function parseHost(setting: string | string[], { GRAPNEL_HOST = "" } = process.env): Host {
+  const address = [setting].flat().join(",").trim() || GRAPNEL_HOST || DEFAULT_SOCKET;
+  if (/(^k8s|(^|[,\s])ssh):\/\//i.test(address)) return { kind: "remote", address };
   if (isAbsolute(address)) return { kind: "socket", address };
   throw new Error(
-    `"${address}" is not a host. ` +
-      "Set grapnel.host to a socket's absolute path or ssh://[user@]host[:port].",
+    `"${address}" is not a host. Set grapnel.host to a socket's absolute path, ` +
+      "ssh://[user@]host[:port], a list of those, or k8s://[context].",
   );
 }

@@ -2,6 +2,7 @@ import * as vscode from "vscode";
 import { registerCommands } from "./commands";
 import { Context } from "./context";
 import { registerDebugger } from "./debugger";
+import { registerFailurePages } from "./failure-pages";
 import { registerJsDebug } from "./js-debug";
 
 export function activate(extension: vscode.ExtensionContext): void {
@@ -11,8 +12,11 @@ export function activate(extension: vscode.ExtensionContext): void {
     ...registerCommands(context),
     registerDebugger(context),
     registerJsDebug(context),
+    registerFailurePages(),
     vscode.workspace.onDidChangeConfiguration((change) => {
-      if (change.affectsConfiguration("grapnel.host")) context.connect();
+      if (!change.affectsConfiguration("grapnel.host")) return;
+      for (const name of context.watched) context.endWatch(name);
+      context.connect();
     }),
   );
   context.connect();

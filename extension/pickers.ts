@@ -1,20 +1,38 @@
 import { homedir } from "node:os";
 import * as vscode from "vscode";
 import manifest from "../package.json";
+import type { Context } from "./context";
 import type { Process, Vm } from "./generated/grapnel_pb";
+import { iconOf } from "./rows";
 import { plain } from "./text";
 import { icon } from "./tree";
-import { findVm, hardware } from "./vms";
+import { functionOf, hardware } from "./vms";
 
-/** The VM that `wanted` names or, without that, the one that the user picks. */
-export async function chooseVm(vms: readonly Vm[], wanted?: string): Promise<Vm> {
-  if (wanted !== undefined) return findVm(vms, wanted);
-  if (vms.length === 0) throw new Error("No VMs are running on this host.");
+/** The VM that `wanted` names or, without that, the user's pick of those that have the `quality`. */
+export async function chooseVm(
+  context: Context,
+  wanted?: string,
+  quality = "is running",
+  hasIt: (vm: Vm) => boolean = () => true,
+): Promise<Vm> {
+  if (wanted !== undefined) return context.backend.api.getVm({ vm: wanted });
+  const vms = (await context.vms()).filter(hasIt);
+  if (vms.length === 0) throw new Error(`No VM ${quality}.`);
   return pick("Select a VM", vms, (vm) => ({
     label: plain(vm.name),
-    description: plain(`pid ${vm.pid} · ${hardware(vm)}`),
-    iconPath: icon(vm),
+    description: plain([vm.host, `pid ${vm.pid}`, hardware(vm)].filter(Boolean).join(" · ")),
+    iconPath: icon(iconOf(vm)),
   }));
+}
+
+/** One that is scaled to zero has to be typed. */
+export async function pickFunction(context: Context): Promise<string> {
+  const names = [...new Set((await context.vms()).map(functionOf)), undefined];
+  const name =
+    (await pick("Select a function", names, (name) => ({ label: plain(name ?? "Another…") }))) ??
+    (await vscode.window.showInputBox({ prompt: "The function's name, or NAMESPACE/NAME" }))?.trim();
+  if (!name) throw new vscode.CancellationError();
+  return name;
 }
 
 export function pickProcess(processes: readonly Process[]): Promise<Process> {

@@ -8,6 +8,7 @@ import { plain, printable } from "./text";
 const CTRL_C = "\x03";
 const DIM = 2;
 const RED = 31;
+const YELLOW = 33;
 
 export function openTerminal(backend: Backend, vm: Vm): void {
   const pty = new VmTerminal(backend, vm);
@@ -67,12 +68,8 @@ class VmTerminal implements vscode.Pseudoterminal {
     const { spawn } = await import("node-pty");
 
     if (!vm.attached) this.say(DIM, `Attaching to ${vm.name}. Press Ctrl-C to cancel.`);
-    for await (const { stage } of backend.api.attach(
-      { vm: vm.id, waitIfPaused: true },
-      { signal },
-    )) {
-      this.say(DIM, stage);
-    }
+    const warnings = await backend.attach(vm, (stage) => this.say(DIM, stage), signal);
+    for (const warning of warnings) this.say(YELLOW, `Warning: ${warning}.`);
     signal.throwIfAborted();
 
     const options = { name: "xterm-256color", cols: this.size.columns, rows: this.size.rows };

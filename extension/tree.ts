@@ -1,17 +1,17 @@
 import * as vscode from "vscode";
 import type { BackendState } from "./backend";
-import { type Vm, VmState } from "./generated/grapnel_pb";
+import { changedIds, layOut, type Row, type Subject } from "./rows";
 import { plain } from "./text";
-import { changedIds, hardware, isFailing, summary } from "./vms";
+import { isFailing } from "./vms";
 
 const RED = new vscode.ThemeColor("list.errorForeground");
 
 /** Only a file decoration can colour a label, so failing rows pose as this file. */
 const FAILING = vscode.Uri.from({ scheme: "grapnel-state", path: "/failing" });
 
-/** The "Lambda VMs" view. Its elements are VM ids, which is what its buttons pass to commands. */
+/** The "Lambda VMs" view. Its elements are the ids of rows. */
 export class VmTree implements vscode.TreeDataProvider<string>, vscode.Disposable {
-  private vms = new Map<string, Vm>();
+  private rows = layOut([], [], new Set());
   private readonly changed = new vscode.EventEmitter<string[] | undefined>();
   readonly onDidChangeTreeData = this.changed.event;
 
@@ -23,10 +23,11 @@ export class VmTree implements vscode.TreeDataProvider<string>, vscode.Disposabl
         : undefined,
   });
 
-  show(state: BackendState): void {
-    const vms = state.kind === "connected" ? state.vms : [];
-    const ids = changedIds([...this.vms.values()], vms);
-    this.vms = new Map(vms.map((vm) => [vm.id, vm]));
+  show(state: BackendState, watched: ReadonlySet<string>): void {
+    const { vms = [], unreachable = [] } = state.kind === "connected" ? state : {};
+    const rows = layOut(vms, unreachable, watched);
+    const ids = changedIds(this.rows, rows);
+    this.rows = rows;
     if (ids?.length !== 0) this.changed.fire(ids);
 
     const failing = vms.filter(isFailing).length;
@@ -36,14 +37,19 @@ export class VmTree implements vscode.TreeDataProvider<string>, vscode.Disposabl
     void vscode.commands.executeCommand("setContext", "grapnel.backend", state.kind);
   }
 
+  /** What a command's argument is about. It is a row's id, or a name from a key binding. */
+  subject(argument: string): Subject {
+    return this.rows.byId.get(argument)?.subject ?? { vm: argument, function: argument };
+  }
+
   getChildren(parent?: string): string[] {
-    return parent === undefined ? [...this.vms.keys()] : [];
+    return [...(parent === undefined ? this.rows.top : (this.rows.byId.get(parent)?.children ?? []))];
   }
 
   getTreeItem(id: string): vscode.TreeItem {
-    const vm = this.vms.get(id);
+    const row = this.rows.byId.get(id);
     // A VM can end between `getChildren` and this call; another refresh is then on its way.
-    return vm ? row(vm) : new vscode.TreeItem("");
+    return row ? item(row) : new vscode.TreeItem("");
   }
 
   dispose(): void {
@@ -51,23 +57,23 @@ export class VmTree implements vscode.TreeDataProvider<string>, vscode.Disposabl
   }
 }
 
-export function icon(vm: Vm): vscode.ThemeIcon {
-  if (isFailing(vm)) return new vscode.ThemeIcon("error", RED);
-  return new vscode.ThemeIcon(vm.state === VmState.PAUSED ? "debug-pause" : "vm-running");
+export function icon(name: string): vscode.ThemeIcon {
+  return new vscode.ThemeIcon(name, name === "error" ? RED : undefined);
 }
 
-function row(vm: Vm): vscode.TreeItem {
-  const state = VmState[vm.state].toLowerCase();
-  const tooltip = [`${vm.name} is ${state}`, `${hardware(vm)}, pid ${vm.pid}`];
-  if (vm.lastError) tooltip.push(`Last error: ${vm.lastError}`);
-
-  const item = new vscode.TreeItem(plain(vm.name));
-  item.id = vm.id;
-  item.description = plain(summary(vm));
-  item.tooltip = tooltip.map(plain).join("\n");
-  item.iconPath = icon(vm);
-  item.resourceUri = isFailing(vm) ? FAILING : undefined;
-  item.contextValue = vm.attached ? "vm.attached" : "vm";
-  item.accessibilityInformation = { label: plain(`${vm.name}, ${state}, ${summary(vm)}`) };
+function item(row: Row): vscode.TreeItem {
+  const { None, Collapsed, Expanded } = vscode.TreeItemCollapsibleState;
+  const folded = row.subject.vm === undefined ? Expanded : Collapsed;
+  const item = new vscode.TreeItem(plain(row.label), row.children.length > 0 ? folded : None);
+  item.id = row.id;
+  item.description = plain(row.description);
+  item.tooltip = row.tooltip.map(plain).join("\n");
+  item.iconPath = icon(row.icon);
+  item.resourceUri = row.isRed ? FAILING : undefined;
+  item.contextValue = row.traits.filter(Boolean).join(" ");
+  item.accessibilityInformation = { label: plain(`${row.label}, ${row.state}, ${row.description}`) };
+  if (row.subject.failure !== undefined) {
+    item.command = { command: "grapnel.showFailure", title: "Show Failure", arguments: [row.id] };
+  }
   return item;
 }

@@ -10,7 +10,7 @@ test("an empty setting means $GRAPNEL_HOST, or else the default socket", () => {
 
 test("a host is a socket's path or an ssh address", () => {
   assert.deepEqual(parseHost("/tmp/a b.sock"), { kind: "socket", address: "/tmp/a b.sock" });
-  assert.deepEqual(parseHost("ssh://ops@kvm:22"), { kind: "ssh", address: "ssh://ops@kvm:22" });
+  assert.deepEqual(parseHost("ssh://ops@kvm:22"), { kind: "remote", address: "ssh://ops@kvm:22" });
 });
 
 test("anything else is refused, with the setting's name", () => {

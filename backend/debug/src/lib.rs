@@ -28,6 +28,7 @@ use crate::dap::client::Client;
 use crate::dap::{Request, refusal};
 pub use crate::guest::{Guest, Overview, Pipe, Process};
 use crate::session::End;
+pub use crate::sources::locate;
 pub use crate::target::choose as choose_process;
 
 /// How long a client has to say `disconnect`, once it has been told that the session is over.

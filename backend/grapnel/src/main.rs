@@ -1,12 +1,10 @@
 //! `grapnel`: the server, and the command line that is its client.
 
+mod api;
 mod cli;
 mod client;
+mod hub;
 mod server;
-
-mod api {
-    tonic::include_proto!("grapnel.v1");
-}
 
 use std::process::ExitCode;
 

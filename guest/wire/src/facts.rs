@@ -21,7 +21,7 @@ pub struct Facts {
     /// The other files whose code is mapped.
     pub libraries: Vec<String>,
     pub directory: String,
-    /// Only those variables that say where the function's code is and what it is called.
+    /// Only those variables that say where the function's code is, what it is called and how it is invoked.
     pub environment: BTreeMap<String, String>,
     /// The process that traces it, or 0.
     pub tracer: u32,

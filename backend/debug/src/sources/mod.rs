@@ -27,6 +27,13 @@ pub struct Sources {
     warned: bool,
 }
 
+/// The local file of each of a function's `paths` that has one. This blocks.
+pub fn locate(folders: &[PathBuf], program: String, paths: &[String]) -> BTreeMap<String, PathBuf> {
+    let mut sources = Sources { program, ..Sources::new(folders, BTreeMap::new()) };
+    sources.learn(paths.iter().map(String::as_str));
+    sources.files.into_iter().filter_map(|(guest, local)| Some((guest, local?))).collect()
+}
+
 impl Sources {
     /// Walks the workspace, so this blocks.
     pub fn new(folders: &[PathBuf], source_map: BTreeMap<String, PathBuf>) -> Self {

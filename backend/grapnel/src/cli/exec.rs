@@ -14,21 +14,25 @@ use tokio::sync::mpsc;
 use super::Place;
 use super::terminal::{self, RawMode};
 use crate::api::{self, exec_input::Input, exec_output::Output};
-use crate::client::{Execution, Host};
+use crate::client::{Client, Execution, Host};
 
 /// Gives the command's exit status. With no command it is a shell, on a pty if we are on one.
 pub async fn run(host: &Host, place: Place, command: Vec<OsString>) -> Result<u8> {
-    let mut client = place.target.client(host, place.image.as_deref()).await?;
+    let (client, vm) = place.target.connect(host, place.image.as_deref()).await?;
+    run_in(client, vm, place.pid, command).await
+}
+
+pub async fn run_in(mut client: Client, vm: String, pid: Option<u32>, command: Vec<OsString>) -> Result<u8> {
     let on_terminal = command.is_empty() && stdin().is_terminal();
     let mut resizes = signal(SignalKind::window_change())?;
     // Only where there is a terminal to restore, since a blocked write would keep us from noticing.
     let mut termination = on_terminal.then(|| signal(SignalKind::terminate())).transpose()?;
     let start = api::ExecStart {
-        vm: place.target.vm,
+        vm,
         command: command.into_iter().map(OsString::into_vec).collect(),
         terminal: on_terminal.then(terminal::size),
         term: std::env::var("TERM").unwrap_or_else(|_| "xterm-256color".into()),
-        pid: place.pid,
+        pid,
         debuggee: None,
     };
     let mut execution = Execution::start(&mut client, start).await?;

@@ -23,17 +23,24 @@ pub struct RemoteGuest {
     host: Host,
     target: Target,
     /// Connected on first use, so that a failure reaches the editor as an answer to its request.
-    client: OnceCell<Client>,
+    connection: OnceCell<(Client, String)>,
 }
 
 impl RemoteGuest {
     pub fn new(host: Host, target: Target) -> Self {
-        Self { host, target, client: OnceCell::new() }
+        Self { host, target, connection: OnceCell::new() }
     }
 
-    async fn call<T>(&self, call: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
+    /// Every call gets the id of the same VM.
+    async fn call<T>(&self, call: impl AsyncFnOnce(Client, String) -> Result<T>) -> Result<T> {
+        let connect = async || {
+            let (mut client, vm) = self.target.connect(&self.host, None).await?;
+            let id = client.get_vm(api::VmRequest { vm }).await?.into_inner().id;
+            anyhow::Ok((client, id))
+        };
         let result = async {
-            call(self.client.get_or_try_init(|| self.target.client(&self.host, None)).await?.clone()).await
+            let (client, id) = self.connection.get_or_try_init(connect).await?.clone();
+            call(client, id).await
         };
         result.await.map_err(|error| anyhow!(describe(&error)))
     }
@@ -41,7 +48,6 @@ impl RemoteGuest {
 
 impl Guest for RemoteGuest {
     fn overview(&self) -> LocalBoxFuture<'_, Result<Overview>> {
-        let request = api::ListProcessesRequest { vm: self.target.vm.clone() };
         let convert = |api::Process { pid, name, command, executable, function, .. }| Process {
             pid,
             name,
@@ -49,8 +55,8 @@ impl Guest for RemoteGuest {
             executable,
             function,
         };
-        self.call(async move |mut client| {
-            let list = client.list_processes(request).await?.into_inner();
+        self.call(async move |mut client, vm| {
+            let list = client.list_processes(api::VmRequest { vm }).await?.into_inner();
             let processes = list.processes.into_iter().map(convert).collect();
             Ok(Overview { processes, stop_limit: list.stop_limit_ms.map(Duration::from_millis) })
         })
@@ -59,8 +65,8 @@ impl Guest for RemoteGuest {
 
     fn spawn(&self, command: Vec<String>, debuggee: Option<u32>) -> LocalBoxFuture<'_, Result<Pipe>> {
         let command = command.into_iter().map(String::into_bytes).collect();
-        let start = api::ExecStart { vm: self.target.vm.clone(), command, debuggee, ..Default::default() };
-        self.call(async move |mut client| {
+        self.call(async move |mut client, vm| {
+            let start = api::ExecStart { vm, command, debuggee, ..Default::default() };
             let execution = Execution::start(&mut client, start).await?;
             let (theirs, ours) = tokio::io::duplex(4 * MAX_CHUNK);
             let (input, output) = tokio::io::split(ours);

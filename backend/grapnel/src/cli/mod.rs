@@ -3,11 +3,17 @@
 mod core;
 mod dap;
 mod exec;
+mod feed;
 mod forward;
 mod guest;
+mod hold;
+mod invoke;
+mod json;
+mod logs;
 mod reports;
 mod target;
 mod terminal;
+mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -23,11 +29,12 @@ use crate::{api, server};
 
 /// Attach a debugger and a terminal to a running KVM guest that has no shell, ssh or agent.
 ///
-/// VM is a name, an id or the hypervisor's pid, as `grapnel list` shows them.
+/// VM is a name, id or pid from `grapnel list`, a pod, a container, or a function with one replica
+/// that is held or failing.
 #[derive(Parser)]
 #[command(version)]
 pub struct Arguments {
-    /// The backend: the path of its socket, or ssh://[USER@]HOST[:PORT]
+    /// The backend: its socket's path, ssh://[USER@]HOST[:PORT], several with commas, or k8s://[CONTEXT]
     #[arg(long, global = true, env = "GRAPNEL_HOST", default_value = crate::DEFAULT_SOCKET)]
     host: Host,
     #[command(subcommand)]
@@ -36,12 +43,52 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List the host's VMs, failing ones first
+    /// List the VMs, failing ones first
     List {
         /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
+    /// Print the end of a VM's logs
+    Logs {
+        /// The VM, by any of its names
+        vm: String,
+        /// Go on with each new line, until the VM exits
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Print a VM's failures of the last five minutes, each once with its count
+    Failures {
+        /// The VM, by any of its names
+        vm: String,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Forget a VM's failures, until they happen again
+    Dismiss {
+        /// The VM, by any of its names
+        vm: String,
+        /// Only this one, from `grapnel failures`
+        id: Option<String>,
+    },
+    /// Wait for a function's next failure in any replica, then hold that one and attach to it
+    #[command(override_usage = "grapnel watch [OPTIONS] <FUNCTION> [-- <COMMAND>...]")]
+    Watch(watch::Options),
+    /// Keep a VM from being scaled down, or change its hold
+    Hold {
+        /// The VM, by any of its names
+        vm: String,
+        #[command(flatten)]
+        terms: hold::Terms,
+    },
+    /// Detach from a VM and end its hold; its platform may then remove it
+    Release {
+        /// The VM, by any of its names
+        vm: String,
+    },
+    /// Send a request to this very instance, in traffic or not, and print the answer
+    Invoke(invoke::Options),
     /// Open a shell with the tools; the guest's files are in /var/lib/vmsh
     Shell(Place),
     /// Run a command with the tools, and exit with its status
@@ -97,16 +144,38 @@ pub enum Command {
     Attach(Target),
     /// End every command in the VM, and remove all that attaching added
     Detach {
-        /// The VM's name, id or pid
+        /// The VM, by any of its names
         vm: String,
     },
     /// Say what this host or that VM lacks, and how to mend it
     Doctor {
-        /// The VM's name, id or pid
+        /// The VM, by any of its names
         vm: Option<String>,
     },
+    /// For platforms: take a VM's output on stdin, as its log
+    Feed {
+        /// The VM, by any of its names
+        vm: String,
+    },
+    /// For platforms: mark a VM as failing
+    Report {
+        /// The VM, by any of its names
+        vm: String,
+        /// What has failed, with a stack trace if there is one
+        #[arg(allow_hyphen_values = true)]
+        message: String,
+    },
     /// Run the backend in the foreground (as root)
-    Serve(server::Options),
+    Serve(Box<server::Options>),
+    /// Print which files in these folders a failure's paths are, as a JSON object
+    #[command(hide = true)]
+    Locate {
+        #[arg(long)]
+        function: String,
+        #[arg(long)]
+        folder: Vec<PathBuf>,
+        paths: Vec<String>,
+    },
     /// Join stdin and stdout to the backend's socket
     #[command(hide = true)]
     Connect,
@@ -133,7 +202,7 @@ pub struct Place {
 impl Command {
     /// Where the exit status is a command's, ours must be one that commands seldom use.
     pub fn failure_status(&self) -> u8 {
-        if matches!(self, Self::Shell(_) | Self::Exec { .. }) { 125 } else { 1 }
+        if matches!(self, Self::Shell(_) | Self::Exec { .. } | Self::Watch(_)) { 125 } else { 1 }
     }
 }
 
@@ -154,6 +223,22 @@ impl Arguments {
         let Self { host, command } = self;
         match command {
             Command::List { json } => reports::list(&host, json).await?,
+            Command::Logs { vm, follow } => logs::print(&host, vm, follow).await?,
+            Command::Failures { vm, json } => logs::failures(&host, vm, json).await?,
+            Command::Dismiss { vm, id } => {
+                host.client().await?.dismiss_failure(api::DismissRequest { vm, id: id.unwrap_or_default() }).await?;
+            }
+            Command::Watch(options) => return watch::run(&host, options).await,
+            Command::Hold { vm, terms } => hold::take(&host, &vm, &terms).await?,
+            Command::Release { vm } => hold::release(&host, &vm).await?,
+            Command::Invoke(options) => return invoke::run(host, options).await,
+            Command::Feed { vm } => feed::run(&host, &vm).await?,
+            Command::Report { vm, message } => {
+                host.client().await?.report_failure(api::ReportRequest { vm, text: message }).await?;
+            }
+            Command::Locate { function, folder, paths } => {
+                reports::print_json(&grapnel_debug::locate(&folder, function, &paths))?
+            }
             Command::Shell(place) => return exec::run(&host, place, Vec::new()).await,
             Command::Exec { place, command } => return exec::run(&host, place, command).await,
             Command::Ps { target, json } => reports::processes(&host, target, json).await?,
@@ -170,14 +255,14 @@ impl Arguments {
                 eprintln!("{0} is attached; try `grapnel shell {0}`", target.vm);
             }
             Command::Detach { vm } => {
-                let response = host.client().await?.detach(api::DetachRequest { vm: vm.clone() }).await?;
+                let response = host.client().await?.detach(api::VmRequest::of(&vm)).await?;
                 eprintln!(
                     "{vm} {}",
                     if response.get_ref().was_attached { "is detached" } else { "was not attached" }
                 );
             }
             Command::Doctor { vm } => return reports::doctor(&host, vm.unwrap_or_default()).await,
-            Command::Serve(options) => server::serve(options, &host).await?,
+            Command::Serve(options) => server::serve(*options, &host).await?,
             Command::Connect => host.relay_stdio().await?,
             Command::Injector { .. } => unreachable!("it runs without a runtime"),
         }

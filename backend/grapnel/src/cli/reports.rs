@@ -7,90 +7,50 @@ use grapnel_wire::printable;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use super::Target;
-use crate::api::{self, VmState};
+use super::json::VmRow;
+use super::target::{Target, warn};
+use crate::api;
 use crate::client::{Host, describe};
 
-#[derive(Serialize)]
-struct VmRow<'a> {
-    id: &'a str,
-    name: &'a str,
-    pid: u32,
-    hypervisor: &'a str,
-    vcpus: u32,
-    memory_mib: u32,
-    state: &'a str,
-    attached: bool,
-    last_error: Option<&'a str>,
-}
-
-impl<'a> From<&'a api::Vm> for VmRow<'a> {
-    fn from(vm: &'a api::Vm) -> Self {
-        let state = match vm.state() {
-            VmState::Failing => "failing",
-            VmState::Paused => "paused",
-            VmState::Running | VmState::Unspecified => "running",
-        };
-        let api::Vm {
-            ref id,
-            ref name,
-            pid,
-            ref hypervisor,
-            vcpus,
-            memory_mib,
-            attached,
-            ref last_error,
-            ..
-        } = *vm;
-        Self {
-            id,
-            name,
-            pid,
-            hypervisor,
-            vcpus,
-            memory_mib,
-            state,
-            attached,
-            last_error: (!last_error.is_empty()).then_some(last_error),
-        }
-    }
-}
-
 pub async fn list(host: &Host, json: bool) -> Result<()> {
-    let vms = host.client().await?.list_vms(api::ListVmsRequest {}).await?.into_inner().vms;
-    let rows: Vec<VmRow> = vms.iter().map(VmRow::from).collect();
+    let list = host.client().await?.list_vms(api::ListVmsRequest {}).await?.into_inner();
+    warn_of_unreachable(&list);
+    let rows: Vec<VmRow> = list.vms.iter().map(VmRow::from).collect();
     if json {
         return print_json(&rows);
     }
     if rows.is_empty() {
-        eprintln!("No KVM VM is running on this host.");
+        eprintln!("No KVM VM that you can use is running.");
         return Ok(());
     }
     let cells = |vm: &VmRow| {
-        let (memory, attached) = (format!("{} MiB", vm.memory_mib), if vm.attached { "yes" } else { "no" });
+        let function = vm.namespace.map_or(vm.function.into(), |namespace| format!("{namespace}/{}", vm.function));
+        let hold = vm.hold.as_ref().map(|hold| if hold.in_traffic { "held" } else { "held, out of traffic" });
         [
             vm.name,
+            &function,
             vm.id,
             &vm.pid.to_string(),
             vm.hypervisor,
             &vm.vcpus.to_string(),
-            &memory,
-            vm.state,
-            attached,
+            &format!("{} MiB", vm.memory_mib),
+            &Vec::from_iter([vm.state].into_iter().chain(hold)).join(", "),
+            if vm.attached { "yes" } else { "no" },
             vm.last_error.unwrap_or(""),
         ]
         .map(printable)
     };
-    print_table(
-        "NAME\tID\tPID\tHYPERVISOR\tVCPUS\tMEMORY\tSTATE\tATTACHED\tLAST ERROR",
-        rows.iter().map(cells),
-    )
+    print_table("NAME\tFUNCTION\tID\tPID\tHYPERVISOR\tVCPUS\tMEMORY\tSTATE\tATTACHED\tLAST ERROR", rows.iter().map(cells))
+}
+
+pub fn warn_of_unreachable(list: &api::VmList) {
+    warn(&Vec::from_iter(list.unreachable.iter().map(|missing| format!("{} is left out: {}", missing.host, missing.reason))));
 }
 
 pub async fn processes(host: &Host, target: Target, json: bool) -> Result<()> {
-    let mut client = target.client(host, None).await?;
+    let (mut client, vm) = target.connect(host, None).await?;
     let processes =
-        client.list_processes(api::ListProcessesRequest { vm: target.vm }).await?.into_inner().processes;
+        client.list_processes(api::VmRequest { vm }).await?.into_inner().processes;
     if json {
         return print_json(&processes);
     }
@@ -113,7 +73,7 @@ pub async fn processes(host: &Host, target: Target, json: bool) -> Result<()> {
 /// Gives the exit status.
 pub async fn doctor(host: &Host, vm: String) -> Result<u8> {
     let ask = async {
-        anyhow::Ok(host.client().await?.doctor(api::DoctorRequest { vm }).await?.into_inner().checks)
+        anyhow::Ok(host.client().await?.doctor(api::VmRequest { vm }).await?.into_inner().checks)
     };
     let backend = |passed: bool, detail: String| api::Check { name: "backend".into(), passed, detail };
     let checks = match ask.await {
@@ -127,7 +87,7 @@ pub async fn doctor(host: &Host, vm: String) -> Result<u8> {
     Ok(checks.iter().any(|check| !check.passed).into())
 }
 
-fn print_json(value: &impl Serialize) -> Result<()> {
+pub fn print_json(value: &impl Serialize) -> Result<()> {
     Ok(writeln!(stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
 

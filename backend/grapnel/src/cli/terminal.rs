@@ -53,3 +53,8 @@ impl Drop for StatusLine {
         self.show("");
     }
 }
+
+/// Lines from a guest or a backend, without what would give orders to a terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), " ")
+}

@@ -6,11 +6,18 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 
+const FORMS: &str = "give a socket's path, ssh://[USER@]HOST[:PORT], several of those with commas, or k8s://[CONTEXT]";
+const MAX_HOSTS: usize = 500;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Host {
     Socket(PathBuf),
     /// A URL, which ssh itself understands.
     Ssh(String),
+    /// A context of the user's kubeconfig, or else the current one.
+    Cluster(Option<String>),
+    /// Each is a socket or an ssh URL.
+    Many(Vec<Host>),
 }
 
 impl Host {
@@ -23,14 +30,36 @@ impl Host {
         );
         Ok(std::path::absolute(path)?)
     }
+
+    fn list(text: &str) -> Result<Self, String> {
+        let mut hosts = Vec::new();
+        for part in text.split(is_separator).filter(|part| !part.is_empty()) {
+            match part.parse()? {
+                host if hosts.contains(&host) => {}
+                _ if hosts.len() == MAX_HOSTS => return Err(format!("give at most {MAX_HOSTS} hosts")),
+                host @ Self::Ssh(_) => hosts.push(host),
+                Self::Socket(path) if path.is_absolute() => hosts.push(Self::Socket(path)),
+                _ => return Err(format!("{part:?} cannot be in a list; {FORMS}")),
+            }
+        }
+        Ok(if hosts.len() == 1 { hosts.remove(0) } else { Self::Many(hosts) })
+    }
+}
+
+fn is_separator(letter: char) -> bool {
+    letter == ',' || letter.is_whitespace()
 }
 
 impl FromStr for Host {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
+        let text = text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
         match text.split_once("://") {
+            Some((scheme, context)) if scheme.eq_ignore_ascii_case("k8s") => {
+                Ok(Self::Cluster((!context.is_empty()).then(|| context.into())))
+            }
+            Some(_) if text.contains(is_separator) => Self::list(text),
             None if text.is_empty() => Ok(Self::Socket(crate::DEFAULT_SOCKET.into())),
             None => Ok(Self::Socket(text.into())),
             Some((scheme, destination)) => {
@@ -40,7 +69,7 @@ impl FromStr for Host {
                 let valid = scheme.eq_ignore_ascii_case("ssh") && destination.split('@').all(is_plain);
                 valid
                     .then(|| Self::Ssh(format!("ssh://{destination}")))
-                    .ok_or("give the path of a socket, or ssh://[USER@]HOST[:PORT]".into())
+                    .ok_or(FORMS.into())
             }
         }
     }
@@ -51,6 +80,8 @@ impl fmt::Display for Host {
         match self {
             Self::Socket(path) => path.display().fmt(formatter),
             Self::Ssh(url) => url.fmt(formatter),
+            Self::Cluster(context) => write!(formatter, "k8s://{}", context.as_deref().unwrap_or_default()),
+            Self::Many(hosts) => Vec::from_iter(hosts.iter().map(Self::to_string)).join(",").fmt(formatter),
         }
     }
 }
@@ -64,6 +95,15 @@ mod tests {
         assert_eq!(" SSH://me@kvm:2222/\r\n".parse(), Ok(Host::Ssh("ssh://me@kvm:2222".into())));
         assert_eq!("/tmp/my dir/g.sock".parse(), Ok(Host::Socket("/tmp/my dir/g.sock".into())));
         assert_eq!("".parse(), Ok(Host::Socket(crate::DEFAULT_SOCKET.into())));
+    }
+
+    #[test]
+    fn takes_a_cluster_or_a_list() {
+        assert_eq!("k8s://".parse(), Ok(Host::Cluster(None)));
+        assert_eq!("K8S://arn:aws:eks/my shop".parse(), Ok(Host::Cluster(Some("arn:aws:eks/my shop".into()))));
+        let list: Host = "\u{feff}ssh://a, ssh://me@b:22\r\n/run/g.sock\r\nssh://a,".parse().unwrap();
+        assert_eq!(list.to_string(), "ssh://a,ssh://me@b:22,/run/g.sock");
+        assert!("ssh://a,k8s://".parse::<Host>().is_err() && "ssh://a,b".parse::<Host>().is_err());
     }
 
     #[test]

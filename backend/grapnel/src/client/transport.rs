@@ -1,7 +1,7 @@
-//! A byte stream to a backend: its socket, or ssh to `grapnel connect` beside it.
+//! A byte stream to a backend: its socket, ssh to `grapnel connect` beside it, or a hub of many.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
@@ -9,21 +9,18 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncWriteExt, copy, stdin, stdout};
+use grapnel_wire::printable;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, stderr, stdin, stdout};
 use tokio::net::UnixStream;
 use tokio::process::Command;
-use tonic::transport::Endpoint;
 
-use super::{Client, Host};
+use super::{Client, Connection, Host};
+
+const MAX_COMPLAINT: u64 = 4096;
 
 impl Host {
     pub async fn client(&self) -> Result<Client> {
-        let mut stream = Some(TokioIo::new(self.connect().await?));
-        let once = tower::service_fn(move |_| {
-            std::future::ready(stream.take().ok_or(io::Error::from(ErrorKind::NotConnected)))
-        });
-        Ok(Client::new(Endpoint::from_static("http://grapnel").connect_with_connector(once).await?))
+        Ok(Connection::new(self.connect().await?).await?.client)
     }
 
     pub async fn relay_stdio(&self) -> Result<()> {
@@ -36,6 +33,14 @@ impl Host {
 
     async fn connect(&self) -> Result<UnixStream> {
         match self {
+            Self::Cluster(_) | Self::Many(_) => crate::hub::connect(self.clone()).await,
+            _ => self.connect_directly().await,
+        }
+    }
+
+    pub async fn connect_directly(&self) -> Result<UnixStream> {
+        match self {
+            Self::Cluster(_) | Self::Many(_) => bail!("{self} is no single host"),
             Self::Socket(path) => connect_socket(path).await,
             Self::Ssh(url) => connect_ssh(url).await,
         }
@@ -91,14 +96,25 @@ async fn connect_ssh(url: &str) -> Result<UnixStream> {
         .args(["-T", "--", url, "grapnel", "connect"])
         .stdin(OwnedFd::from(theirs.try_clone()?))
         .stdout(OwnedFd::from(theirs))
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
         .spawn()
         .context("cannot run ssh; install OpenSSH's client")?;
     ours.set_nonblocking(true)?;
     let stream = UnixStream::from_std(ours)?;
-    // The backend speaks first. If ssh fails instead, it has said why on stderr.
-    tokio::select! {
-        ready = stream.ready(tokio::io::Interest::READABLE) => if !ready?.is_read_closed() { return Ok(stream) },
-        _ = ssh.wait() => {}
+    let mut complaints = ssh.stderr.take().context("ssh has no stderr")?;
+    // The backend speaks first. If ssh fails instead, it says why on stderr.
+    let is_open = tokio::select! {
+        ready = stream.ready(tokio::io::Interest::READABLE) => !ready?.is_read_closed(),
+        _ = ssh.wait() => false,
+    };
+    if is_open {
+        tokio::spawn(async move { copy(&mut complaints, &mut stderr()).await.and(ssh.wait().await) });
+        return Ok(stream);
     }
-    bail!("cannot reach a backend at {url}; `ssh {url} grapnel list` must work")
+    let mut said = Vec::new();
+    // A connection that ssh shares between commands keeps the pipe open.
+    let _ = tokio::time::timeout(Duration::from_secs(1), complaints.take(MAX_COMPLAINT).read_to_end(&mut said)).await;
+    let said = printable(&String::from_utf8_lossy(&said));
+    bail!("cannot reach a backend at {url}, where `ssh {url} grapnel list` must work: {}", said.trim())
 }

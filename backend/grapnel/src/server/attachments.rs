@@ -10,8 +10,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use grapnel_attachment::{Attachment, reclaim};
 use grapnel_hypervisor::Inventory;
 
-use super::access::Caller;
-use super::fleet::Named;
+use super::caller::Caller;
+use crate::api::Vm;
 
 const DETACH_LIMIT: Duration = Duration::from_secs(60);
 
@@ -45,6 +45,11 @@ impl Attachments {
         lock(&self.by_id).is_empty()
     }
 
+    /// Also one that is starting or ending.
+    pub fn has(&self, id: &str) -> bool {
+        self.find(id).is_some_and(|attachment| !attachment.is_gone())
+    }
+
     pub fn is_ready(&self, id: &str) -> bool {
         self.find(id).is_some_and(|attachment| attachment.is_ready())
     }
@@ -53,7 +58,7 @@ impl Attachments {
     pub async fn get(
         &self,
         inventory: Arc<Inventory>,
-        vm: &Named,
+        vm: &Vm,
         caller: &Caller,
         image: Option<&Path>,
     ) -> Result<Attachment> {
@@ -88,7 +93,7 @@ impl Attachments {
     }
 
     /// Says whether the VM was attached, by us or by a backend that has died.
-    pub async fn detach(&self, inventory: Arc<Inventory>, vm: Named, caller: &Caller) -> Result<bool> {
+    pub async fn detach(&self, inventory: Arc<Inventory>, vm: Vm, caller: &Caller) -> Result<bool> {
         tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, "detach");
         let Some(attachment) = self.find(&vm.id) else {
             // The injector goes on even if we stop waiting.
@@ -118,7 +123,7 @@ impl Attachments {
     }
 }
 
-async fn forget_when_gone(table: Arc<Mutex<Table>>, attachment: Attachment, vm: Named) {
+async fn forget_when_gone(table: Arc<Mutex<Table>>, attachment: Attachment, vm: Vm) {
     match attachment.gone().await {
         Ok(reason) => tracing::info!(vm = ?vm.name, id = %vm.id, ?reason, "attachment ended"),
         Err(error) => {

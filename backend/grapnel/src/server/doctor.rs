@@ -3,11 +3,11 @@
 use anyhow::{Result, anyhow};
 use grapnel_hypervisor::{check_kvm, check_tracing};
 
-use super::Backend;
-use super::access::Caller;
+use super::Session;
 use crate::api::Check;
 
-pub async fn examine(backend: &Backend, vm: &str, caller: &Caller) -> Vec<Check> {
+pub async fn examine(session: &Session, vm: &str) -> Vec<Check> {
+    let backend = &session.backend;
     let kvm = async { check_kvm(&*backend.fleet.inventory().await?) };
     let mut checks = vec![
         check("tracing", "the backend may trace hypervisors", check_tracing()),
@@ -18,15 +18,15 @@ pub async fn examine(backend: &Backend, vm: &str, caller: &Caller) -> Vec<Check>
         checks.push(check(
             "vm",
             "it is running, and its kernel has what we need",
-            examine_vm(backend, vm, caller).await,
+            examine_vm(session, vm).await,
         ));
     }
     checks
 }
 
-async fn examine_vm(backend: &Backend, wanted: &str, caller: &Caller) -> Result<()> {
-    let vm =
-        backend.fleet.resolve(wanted, caller).await.map_err(|status| anyhow!(status.message().to_owned()))?;
+async fn examine_vm(session: &Session, wanted: &str) -> Result<()> {
+    let backend = &session.backend;
+    let vm = session.find(wanted).await.map_err(|status| anyhow!(status.message().to_owned()))?.vm;
     if backend.attachments.is_ready(&vm.id) {
         return Ok(());
     }

@@ -10,23 +10,21 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::Backend;
-use super::access::Caller;
-use super::service::Answers;
-use crate::api::{self, ExecInput, ExecOutput, exec_input::Input, exec_output::Output};
+use super::Session;
+use crate::api::{self, Answers, ExecInput, ExecOutput, exec_input::Input, exec_output::Output};
 
 /// A dropped network says nothing, and must not leave a function stopped.
 const DEBUGGER_SILENCE: Duration = Duration::from_secs(60);
 
 pub async fn exec(
-    backend: &Backend,
-    caller: Caller,
+    session: &Session,
     mut inputs: Streaming<ExecInput>,
 ) -> Result<Answers<ExecOutput>, Status> {
     let Some(ExecInput { input: Some(Input::Start(start)) }) = inputs.message().await? else {
         return Err(Status::invalid_argument("an Exec call must begin with `start`"));
     };
-    let (vm, channel) = backend.channel(&api::AttachRequest::to(&start.vm), &caller, |_| ()).await?;
+    let (Session { backend, caller }, request) = (session, api::AttachRequest::to(&start.vm));
+    let (vm, channel) = session.channel(&request, |_| ()).await?;
     let shown: Vec<_> = start.command.iter().map(|argument| String::from_utf8_lossy(argument)).collect();
     let (action, silence_limit) =
         if start.debuggee.is_some() { ("debug", DEBUGGER_SILENCE) } else { ("exec", Duration::MAX) };

@@ -1,200 +1,142 @@
-//! The host's VMs, by the names that users know them by.
+//! The host's VMs, each with its names and its log.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use grapnel_attachment::is_window;
+use anyhow::{Result, anyhow};
 use grapnel_hypervisor::{Hypervisor, Inventory, Vm};
-use grapnel_platforms::{ConsoleLog, Identity, identify};
-use grapnel_wire::printable;
-use tokio::sync::OnceCell;
+use grapnel_logs::{Follower, Log};
+use grapnel_platforms::{FunctionPattern, Identity, identify, log_sources};
+use tokio::sync::{Notify, OnceCell, watch};
 use tokio::task::spawn_blocking;
-use tonic::Status;
 
-use super::access::Caller;
-use super::service::failed;
-use crate::api::{self, VmState};
+/// KVM announces nothing, so while somebody watches, we look this often.
+const WATCHED_INTERVAL: Duration = Duration::from_millis(500);
+/// But on a crowded host, for no more than this share of the time,
+const WATCHED_SHARE: u32 = 50;
+/// and at least this often.
+const CROWDED_INTERVAL: Duration = Duration::from_secs(3);
+/// With nobody watching, a look only lets go of the logs of VMs that have exited.
+const IDLE_INTERVAL: Duration = Duration::from_secs(60);
 
-/// The most names that a message lists.
-const MAX_LISTED: usize = 10;
-
-#[derive(Clone, Default)]
-pub struct Fleet {
-    /// Loaded when first it can be, since the kvm module may come after us.
-    inventory: Arc<OnceCell<Arc<Inventory>>>,
-    known: Arc<Mutex<HashMap<String, Known>>>,
-}
-
-struct Known {
-    identity: Identity,
-    /// Opened by the first listing.
-    log: Option<ConsoleLog>,
-}
-
-/// One VM, for as long as it lives.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Named {
+/// One VM, as far as we know it.
+pub struct Instance {
     pub id: String,
-    pub name: String,
     pub pid: u32,
+    pub identity: Identity,
+    pub log: Log,
+    /// A platform may give a young VM more names.
+    recheck: Option<Instant>,
+}
+
+/// The VMs at one moment.
+#[derive(Default)]
+pub struct Census {
+    pub vms: Vec<(Arc<Instance>, Vm)>,
+    /// By pid. Only `Fleet::full_census` fills it.
+    pub paused: HashSet<u32>,
+}
+
+type Shared = Result<Arc<Census>, String>;
+
+pub struct Fleet {
+    pub follower: Follower,
+    functions: FunctionPattern,
+    /// Loaded when first it can be, since the kvm module may come after us.
+    inventory: OnceCell<Arc<Inventory>>,
+    known: Mutex<HashMap<String, Arc<Instance>>>,
+    latest: watch::Sender<Shared>,
+    new_watcher: Notify,
 }
 
 impl Fleet {
-    pub fn inventory(&self) -> impl Future<Output = Result<Arc<Inventory>>> + use<> {
-        let cell = self.inventory.clone();
-        async move {
-            cell.get_or_try_init(async || spawn_blocking(Inventory::load).await?.map(Arc::new)).await.cloned()
-        }
+    pub fn start(follower: Follower, functions: FunctionPattern) -> Arc<Self> {
+        let (inventory, known, new_watcher) = Default::default();
+        let latest = watch::Sender::new(Ok(Arc::default()));
+        let fleet = Arc::new(Self { follower, functions, inventory, known, latest, new_watcher });
+        tokio::spawn(fleet.clone().keep_looking());
+        fleet
     }
 
-    /// Failing ones first. The caller knows which are attached.
-    pub async fn list(&self) -> Result<Vec<api::Vm>> {
+    pub async fn inventory(&self) -> Result<Arc<Inventory>> {
+        let load = async || spawn_blocking(Inventory::load).await?.map(Arc::new);
+        self.inventory.get_or_try_init(load).await.cloned()
+    }
+
+    pub async fn census(self: &Arc<Self>) -> Result<Census> {
         let (fleet, inventory) = (self.clone(), self.inventory().await?);
-        spawn_blocking(move || fleet.describe_all(&inventory)).await?
+        spawn_blocking(move || fleet.count(&inventory)).await?
     }
 
-    pub async fn resolve(&self, wanted: &str, caller: &Caller) -> Result<Named, Status> {
-        self.find(wanted, caller).await.map(|(named, _)| named)
+    /// Also tells which are paused, which takes longer.
+    pub async fn full_census(self: &Arc<Self>) -> Result<Census> {
+        let census = self.census().await?;
+        let paused = self.paused(census.vms.iter().map(|(_, vm)| vm.clone()).collect()).await?;
+        Ok(Census { paused, ..census })
     }
 
-    /// Also says whether it is paused.
-    pub async fn resolve_state(&self, wanted: &str, caller: &Caller) -> Result<(Named, bool), Status> {
-        let ((named, vm), inventory) =
-            (self.find(wanted, caller).await?, self.inventory().await.map_err(failed)?);
-        if vm.looks_running() {
-            return Ok((named, false));
-        }
-        let paused = async { spawn_blocking(move || inventory.paused(&[vm])).await? };
-        Ok((named, !paused.await.map_err(failed)?.is_empty()))
+    pub async fn paused(&self, vms: Vec<Vm>) -> Result<HashSet<u32>> {
+        let inventory = self.inventory().await?;
+        Ok(spawn_blocking(move || inventory.paused(&vms)).await??.into_iter().collect())
     }
 
-    async fn find(&self, wanted: &str, caller: &Caller) -> Result<(Named, Vm), Status> {
-        let (fleet, inventory) = (self.clone(), self.inventory().await.map_err(failed)?);
-        let look =
-            async { spawn_blocking(move || inventory.vms().map(|vms| (fleet.name_all(&vms), vms))).await? };
-        let (names, vms) = look.await.map_err(failed)?;
-        let theirs = names.into_iter().flatten().filter(|vm| caller.may_use(&vm.name));
-        let named = choose(wanted.trim(), theirs.collect())?;
-        let vm = vms.into_iter().find(|vm| vm.pid == named.pid).unwrap_or_default();
-        Ok((named, vm))
+    /// Each census from now on. All watchers share them.
+    pub fn watch(&self) -> Censuses {
+        self.new_watcher.notify_one();
+        Censuses(self.latest.subscribe())
     }
 
-    /// `None` for what is no VM yet, or no more.
-    fn name_all(&self, vms: &[Vm]) -> Vec<Option<Named>> {
-        let mut known = self.known();
-        let mut earlier = std::mem::take(&mut *known);
-        let name = |vm: &Vm| {
-            let id = Hypervisor::open(vm.pid)
-                .and_then(|process| process.id())
-                .ok()
-                .filter(|_| !vm.vcpus.is_empty())?;
-            let entry = earlier
-                .remove(&id)
-                .or_else(|| Some(Known { identity: identify(vm.pid).ok()?, log: None }))?;
-            let name = entry.identity.name.clone();
-            known.insert(id.clone(), entry);
-            Some(Named { id, name, pid: vm.pid })
-        };
-        vms.iter().map(name).collect()
-    }
-
-    fn describe_all(&self, inventory: &Inventory) -> Result<Vec<api::Vm>> {
-        let vms = inventory.vms()?;
-        let paused = inventory.paused(&vms)?;
-        let describe = |(vm, named): (&Vm, Option<Named>)| {
-            let (Named { id, name, pid }, mut known) = (named?, self.known());
-            let Known { identity, log } = known.get_mut(&id)?;
-            let log = log.get_or_insert_with(|| ConsoleLog::find(pid));
-            log.poll();
-            let state = match log.last_error() {
-                _ if paused.contains(&pid) => VmState::Paused,
-                Some(_) => VmState::Failing,
-                None => VmState::Running,
+    async fn keep_looking(self: Arc<Self>) {
+        loop {
+            let started = Instant::now();
+            let census = self.full_census().await.map(Arc::new).map_err(|error| format!("{error:#}"));
+            drop(self.latest.send_replace(census));
+            let interval = match self.latest.receiver_count() {
+                0 => IDLE_INTERVAL,
+                _ => (WATCHED_SHARE * started.elapsed()).clamp(WATCHED_INTERVAL, CROWDED_INTERVAL),
             };
-            let ram: u64 = vm
-                .slots
-                .iter()
-                .filter(|slot| !slot.read_only && !is_window(slot))
-                .map(|slot| slot.size)
-                .sum();
-            Some(api::Vm {
-                id,
-                name,
-                pid,
-                hypervisor: identity.hypervisor.clone(),
-                vcpus: vm.vcpus.len() as u32,
-                memory_mib: ((ram + (1 << 19)) >> 20) as u32,
-                state: state.into(),
-                attached: false,
-                last_error: log.last_error().unwrap_or_default().to_owned(),
-            })
+            let _ = tokio::time::timeout(interval, self.new_watcher.notified()).await;
+        }
+    }
+
+    fn count(&self, inventory: &Inventory) -> Result<Census> {
+        // Held throughout, or else a slow count could forget a VM that a later one has met.
+        let mut known = self.known.lock().map_err(|_| anyhow!("an earlier listing has crashed"))?;
+        let meet = |vm: Vm| {
+            let id = id_of(vm.pid).filter(|_| !vm.vcpus.is_empty())?;
+            let instance = match known.get(&id) {
+                Some(old) if old.recheck.is_none_or(|time| time > Instant::now()) => old.clone(),
+                old => Arc::new(self.identify(id, vm.pid, old)?),
+            };
+            Some((instance, vm))
         };
-        let mut list: Vec<api::Vm> = vms.iter().zip(self.name_all(&vms)).filter_map(describe).collect();
-        list.sort_by_cached_key(|vm| (vm.state() != VmState::Failing, vm.name.clone(), vm.pid));
-        Ok(list)
+        let vms: Vec<_> = inventory.vms()?.into_iter().filter_map(meet).collect();
+        *known = vms.iter().map(|(instance, _)| (instance.id.clone(), instance.clone())).collect();
+        Ok(Census { vms, ..Census::default() })
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Known>> {
-        self.known.lock().expect("nothing panics while holding the fleet")
-    }
-}
-
-fn choose(wanted: &str, vms: Vec<Named>) -> Result<Named, Status> {
-    let matching = |test: &dyn Fn(&Named) -> bool| {
-        Some(vms.iter().filter(|vm| test(vm)).collect::<Vec<_>>()).filter(|found| !found.is_empty())
-    };
-    let found = matching(&|vm| vm.id == wanted)
-        .or_else(|| matching(&|vm| vm.name == wanted || vm.pid.to_string() == wanted))
-        .or_else(|| matching(&|vm| vm.name.to_lowercase() == wanted.to_lowercase()));
-    let listed = |texts: Vec<&str>| {
-        printable(&texts[..texts.len().min(MAX_LISTED)].join(", "))
-            + if texts.len() > MAX_LISTED { ", …" } else { "" }
-    };
-    match found.as_deref() {
-        Some([only]) => Ok((*only).clone()),
-        Some(several) => {
-            let ids = listed(several.iter().map(|vm| vm.id.as_str()).collect());
-            Err(Status::invalid_argument(format!(
-                "{wanted:?} fits {} VMs; give one of their ids: {ids}",
-                several.len()
-            )))
-        }
-        None if wanted.parse::<u32>().is_ok_and(|pid| Hypervisor::open(pid).is_ok()) => {
-            Err(Status::not_found(format!(
-                "process {wanted} is not a KVM VM that you can use; see `grapnel list`"
-            )))
-        }
-        None if vms.is_empty() => {
-            Err(Status::not_found(format!("there is no VM {wanted:?}; this host runs none that you can use")))
-        }
-        None => {
-            let names = listed(vms.iter().map(|vm| vm.name.as_str()).collect());
-            Err(Status::not_found(format!("there is no VM {wanted:?}; this host has {names}")))
-        }
+    fn identify(&self, id: String, pid: u32, old: Option<&Arc<Instance>>) -> Option<Instance> {
+        let identity = identify(pid, &self.functions).ok()?;
+        let place = |identity: &Identity| (identity.pod_uid.clone(), identity.name.clone(), identity.platform.clone());
+        let log = match old.filter(|old| place(&old.identity) == place(&identity)) {
+            Some(old) => old.log.clone(),
+            None => self.follower.follow(log_sources(pid, &identity)),
+        };
+        let recheck = identity.recheck_after.map(|wait| Instant::now() + wait);
+        Some(Instance { id, pid, identity, log, recheck })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+pub struct Censuses(watch::Receiver<Shared>);
 
-    fn pid_of(wanted: &str) -> Result<u32, String> {
-        let vms = [(10, "cart"), (11, "Cart"), (12, "twin"), (13, "twin"), (14, "10"), (15, "Orders")];
-        let vms = vms.map(|(pid, name)| Named { id: format!("{pid}-a"), name: name.into(), pid });
-        choose(wanted, vms.into()).map(|vm| vm.pid).map_err(|status| status.message().into())
+impl Censuses {
+    pub async fn next(&mut self) -> Result<Arc<Census>> {
+        self.0.changed().await?;
+        self.0.borrow().clone().map_err(|error| anyhow!(error))
     }
+}
 
-    #[test]
-    fn takes_a_name_an_id_or_a_pid() {
-        assert_eq!(["cart", "Cart", "orders", "13-a", "12"].map(pid_of), [10, 11, 15, 13, 12].map(Ok));
-    }
-
-    #[test]
-    fn never_guesses() {
-        assert!(pid_of("twin").unwrap_err().ends_with("12-a, 13-a"));
-        assert!(pid_of("10").unwrap_err().ends_with("10-a, 14-a"));
-        assert!(pid_of("CART").unwrap_err().contains("fits 2 VMs"));
-        assert!(pid_of("car").unwrap_err().contains("this host has cart, Cart"));
-    }
+pub fn id_of(pid: u32) -> Option<String> {
+    Hypervisor::open(pid).and_then(|process| process.id()).ok()
 }

@@ -1,83 +1,64 @@
 //! The calls of the API.
 
 use std::path::Path;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use grapnel_attachment::{Channel, PAUSED};
-use grapnel_wire::{Action, Event, printable};
-use tokio::sync::mpsc;
-use tokio_stream::Stream;
-use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
+use grapnel_wire::{Action, Event};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::access::Caller;
-use super::fleet::Named;
-use super::{Backend, doctor, exec};
-use crate::api::{self, grapnel_server::Grapnel};
-
-/// KVM announces nothing, so while somebody watches, we look this often.
-const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+use super::view::Found;
+use super::{Session, doctor, exec, logs};
+use crate::api::attach_progress::News;
+use crate::api::grapnel_server::Grapnel;
+use crate::api::{self, Answer, Answers, Done, VmRequest, failed, streamed};
 
 const WAIT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_ARGUMENTS: usize = 64;
 
-pub struct Service(pub(super) Arc<Backend>);
-
-type Answer<T> = Result<Response<T>, Status>;
-pub type Answers<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
-
-pub fn failed(error: anyhow::Error) -> Status {
-    Status::failed_precondition(format!("{error:#}"))
-}
-
-impl Named {
-    pub fn failed(&self, error: anyhow::Error) -> Status {
-        failed(error.context(printable(&self.name)))
-    }
-}
-
-impl Backend {
-    async fn list(&self, caller: &Caller) -> Result<api::VmList, Status> {
-        let mut vms = self.fleet.list().await.map_err(failed)?;
-        vms.retain(|vm| caller.may_use(&vm.name));
-        vms.iter_mut().for_each(|vm| vm.attached = self.attachments.is_ready(&vm.id));
-        Ok(api::VmList { vms })
-    }
-
+impl Session {
     /// Attaches if need be, and waits until the tools can be used.
     pub(super) async fn channel(
         &self,
         request: &api::AttachRequest,
-        caller: &Caller,
-        progress: impl Fn(&str),
-    ) -> Result<(Named, Arc<Channel>), Status> {
-        let (vm, paused) = self.fleet.resolve_state(&request.vm, caller).await?;
+        tell: impl Fn(News),
+    ) -> Result<(api::Vm, Arc<Channel>), Status> {
+        let (Self { backend, caller }, found) = (self, self.find(&request.vm).await?);
+        let (vm, paused) = (&found.vm, self.is_paused(&found).await?);
         if paused && !request.wait_if_paused {
             return Err(vm.failed(anyhow!(PAUSED)));
         }
         let image = (!request.image.is_empty()).then_some(Path::new(&request.image));
+        let progress = |stage: &str| tell(News::Stage(stage.into()));
         let attach = async || {
-            self.attachments
-                .get(self.fleet.inventory().await?, &vm, caller, image)
-                .await?
-                .ready(&progress)
-                .await
+            let attachment = backend.attachments.get(backend.fleet.inventory().await?, vm, caller, image).await?;
+            let user = caller.to_string();
+            let (channel, warnings) =
+                tokio::join!(attachment.ready(progress), backend.holds.keep_while_attached(&found, &user));
+            channel.inspect(|_| warnings.into_iter().map(News::Warning).for_each(&tell))
         };
         let mut attempt = if paused { Err(anyhow!(PAUSED)) } else { attach().await };
         // A platform may pause the VM again before we are in.
         while request.wait_if_paused && attempt.as_ref().is_err_and(|error| error.to_string() == PAUSED) {
             progress("The VM is paused; attaching when it next runs");
-            let still_paused =
-                async || self.fleet.resolve_state(&vm.id, caller).await.map(|(_, paused)| paused);
-            while still_paused().await.map_err(|_| vm.failed(anyhow!("the VM has exited")))? {
+            let exited = |_| vm.failed(anyhow!("the VM has exited"));
+            while self.is_paused(&self.find(&vm.id).await.map_err(exited)?).await? {
                 tokio::time::sleep(WAIT_INTERVAL).await;
             }
             attempt = attach().await;
         }
         attempt.map(|channel| (vm.clone(), channel)).map_err(|error| vm.failed(error))
+    }
+
+    pub(super) fn audit(&self, Found { vm, .. }: &Found, action: &str) {
+        tracing::info!(user = %self.caller, vm = ?vm.name, id = %vm.id, "{action}");
+    }
+
+    async fn detach_from(&self, Found { vm, .. }: &Found) -> Result<bool, Status> {
+        let inventory = self.backend.fleet.inventory().await.map_err(failed)?;
+        self.backend.attachments.detach(inventory, vm.clone(), &self.caller).await.map_err(|error| vm.failed(error))
     }
 }
 
@@ -88,62 +69,47 @@ impl api::AttachRequest {
 }
 
 #[tonic::async_trait]
-impl Grapnel for Service {
+impl Grapnel for Session {
     type WatchVmsStream = Answers<api::VmList>;
     type AttachStream = Answers<api::AttachProgress>;
     type ExecStream = Answers<api::ExecOutput>;
+    type LogsStream = Answers<api::LogLines>;
+    type NextFailureStream = Answers<api::CaughtFailure>;
 
-    async fn list_vms(&self, request: Request<api::ListVmsRequest>) -> Answer<api::VmList> {
-        self.0.list(&Caller::of(&request)?).await.map(Response::new)
+    async fn list_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<api::VmList> {
+        self.list(&self.backend.fleet.full_census().await.map_err(failed)?).await.map(Response::new)
     }
 
-    async fn watch_vms(&self, request: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
-        let caller = Caller::of(&request)?;
-        let (backend, (updates, stream)) = (self.0.clone(), mpsc::channel(1));
-        tokio::spawn(async move {
-            let (_active, mut last) = (backend.activity.subscribe(), None);
-            while !updates.is_closed() {
-                let list = backend.list(&caller).await;
-                if list.is_err() || list.as_ref().ok() != last.as_ref() {
-                    last = list.as_ref().ok().cloned();
-                    let _ = updates.send(list).await;
-                }
-                tokio::time::sleep(WATCH_INTERVAL).await;
-            }
-        });
-        Ok(Response::new(Box::pin(ReceiverStream::new(stream))))
+    async fn watch_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
+        streamed(|outbox| self.clone().watch(outbox))
+    }
+
+    async fn get_vm(&self, request: Request<VmRequest>) -> Answer<api::Vm> {
+        let mut found = self.find(&request.get_ref().vm).await?;
+        if self.is_paused(&found).await? {
+            found.vm.set_state(api::VmState::Paused);
+        }
+        Ok(Response::new(found.vm))
     }
 
     async fn attach(&self, request: Request<api::AttachRequest>) -> Answer<Self::AttachStream> {
-        let (backend, caller, (stages, stream)) =
-            (self.0.clone(), Caller::of(&request)?, mpsc::unbounded_channel());
-        tokio::spawn(async move {
-            let progress = |stage: &str| _ = stages.send(Ok(api::AttachProgress { stage: stage.into() }));
-            tokio::select! {
-                result = backend.channel(request.get_ref(), &caller, progress) => if let Err(status) = result {
-                    let _ = stages.send(Err(status));
-                },
-                () = stages.closed() => {}
-            }
-        });
-        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(stream))))
+        let session = self.clone();
+        streamed(|outbox| async move {
+            // A client that reads nothing misses only news.
+            let tell = |news| _ = outbox.try_send(Ok(api::AttachProgress { news: Some(news) }));
+            session.channel(request.get_ref(), tell).await.map(drop)
+        })
     }
 
-    async fn detach(&self, request: Request<api::DetachRequest>) -> Answer<api::DetachResponse> {
-        let caller = Caller::of(&request)?;
-        let vm = self.0.fleet.resolve(&request.get_ref().vm, &caller).await?;
-        let inventory = self.0.fleet.inventory().await.map_err(failed)?;
-        let was_attached = self.0.attachments.detach(inventory, vm.clone(), &caller).await;
-        Ok(Response::new(api::DetachResponse {
-            was_attached: was_attached.map_err(|error| vm.failed(error))?,
-        }))
+    async fn detach(&self, request: Request<VmRequest>) -> Answer<api::DetachResponse> {
+        let found = self.find(&request.get_ref().vm).await?;
+        let was_attached = self.detach_from(&found).await?;
+        self.backend.holds.review(&found).await;
+        Ok(Response::new(api::DetachResponse { was_attached }))
     }
 
-    async fn list_processes(&self, request: Request<api::ListProcessesRequest>) -> Answer<api::ProcessList> {
-        let (vm, channel) = self
-            .0
-            .channel(&api::AttachRequest::to(&request.get_ref().vm), &Caller::of(&request)?, |_| ())
-            .await?;
+    async fn list_processes(&self, request: Request<VmRequest>) -> Answer<api::ProcessList> {
+        let (vm, channel) = self.channel(&api::AttachRequest::to(&request.get_ref().vm), |_| ()).await?;
         let answer = async { channel.open(Action::ListProcesses)?.1.next().await };
         let Event::Processes(processes) = answer.await.map_err(|error| vm.failed(error))? else {
             return Err(Status::internal("the guest answered out of turn"));
@@ -155,17 +121,81 @@ impl Grapnel for Service {
             };
         Ok(Response::new(api::ProcessList {
             processes: processes.into_iter().map(convert).collect(),
-            stop_limit_ms: self.0.stop_limit.and_then(|limit| limit.as_millis().try_into().ok()),
+            stop_limit_ms: self.backend.stop_limit.and_then(|limit| limit.as_millis().try_into().ok()),
         }))
     }
 
     async fn exec(&self, request: Request<Streaming<api::ExecInput>>) -> Answer<Self::ExecStream> {
-        exec::exec(&self.0, Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+        exec::exec(self, request.into_inner()).await.map(Response::new)
     }
 
-    async fn doctor(&self, request: Request<api::DoctorRequest>) -> Answer<api::DoctorReport> {
-        Ok(Response::new(api::DoctorReport {
-            checks: doctor::examine(&self.0, &request.get_ref().vm, &Caller::of(&request)?).await,
-        }))
+    async fn doctor(&self, request: Request<VmRequest>) -> Answer<api::DoctorReport> {
+        Ok(Response::new(api::DoctorReport { checks: doctor::examine(self, &request.get_ref().vm).await }))
     }
+
+    async fn logs(&self, request: Request<api::LogsRequest>) -> Answer<Self::LogsStream> {
+        self.stream_logs(request.into_inner()).await
+    }
+
+    async fn feed_log(&self, request: Request<Streaming<api::LogInput>>) -> Answer<Done> {
+        self.feed(request.into_inner()).await.map(|()| Response::new(Done {}))
+    }
+
+    async fn report_failure(&self, request: Request<api::ReportRequest>) -> Answer<Done> {
+        let api::ReportRequest { vm, text } = request.get_ref();
+        if text.trim().is_empty() {
+            return Err(Status::invalid_argument("the message is empty; say what has failed"));
+        }
+        let found = self.find(vm).await?;
+        self.audit(&found, "report");
+        found.instance.log.report(text);
+        Ok(Response::new(Done {}))
+    }
+
+    async fn list_failures(&self, request: Request<VmRequest>) -> Answer<api::FailureList> {
+        let failures = self.find(&request.get_ref().vm).await?.instance.log.failures();
+        Ok(Response::new(api::FailureList { failures: failures.iter().map(|failure| logs::whole(failure)).collect() }))
+    }
+
+    async fn dismiss_failure(&self, request: Request<api::DismissRequest>) -> Answer<Done> {
+        let (found, id) = (self.find(&request.get_ref().vm).await?, request.get_ref().id.trim());
+        self.audit(&found, "dismiss");
+        if !found.instance.log.dismiss((!id.is_empty()).then_some(id)) && !id.is_empty() {
+            return Err(Status::not_found(format!("{} has no failure {id:?}; see `grapnel failures`", found.vm.name)));
+        }
+        Ok(Response::new(Done {}))
+    }
+
+    async fn next_failure(&self, request: Request<api::NextFailureRequest>) -> Answer<Self::NextFailureStream> {
+        self.await_failure(request.into_inner()).await
+    }
+
+    async fn hold(&self, request: Request<api::HoldRequest>) -> Answer<api::HoldState> {
+        let (session, request) = (self.clone(), request.into_inner());
+        to_the_end(async move {
+            let found = session.find(&request.vm).await?;
+            let api::HoldRequest { seconds, in_traffic, .. } = request;
+            tracing::info!(user = %session.caller, vm = ?found.vm.name, id = %found.vm.id, seconds, in_traffic, "hold");
+            session.backend.holds.hold(&found, &request, &session.caller.to_string()).await
+        })
+        .await
+    }
+
+    async fn release(&self, request: Request<VmRequest>) -> Answer<api::ReleaseResponse> {
+        let session = self.clone();
+        to_the_end(async move {
+            let found = session.find(&request.get_ref().vm).await?;
+            // First, so that a function that goes back to work is not stopped at a breakpoint.
+            session.detach_from(&found).await?;
+            session.audit(&found, "release");
+            session.backend.holds.release(&found).await?;
+            Ok(api::ReleaseResponse { was_held: found.vm.hold.is_some() })
+        })
+        .await
+    }
+}
+
+/// For work that a client's leaving must not cut in half.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T, Status>> + Send + 'static) -> Answer<T> {
+    tokio::spawn(work).await.map_err(|error| failed(error.into()))?.map(Response::new)
 }
