@@ -1,0 +1,78 @@
+//! The places in the source that an event names.
+
+use crate::Frame;
+use crate::pattern::expressions;
+
+const MAX_FRAMES: usize = 64;
+/// A longer line is no frame.
+const MAX_LINE_BYTES: usize = 1024;
+
+expressions! {
+    PYTHON = [r#"^[ |"]*File \\?"([^"\\]+)\\?",? [Ll]ine (\d+)(?:(,)? in ([^ \\]+))?"#];
+    JAVA = [r"^ +at (?:[\w.@-]*/){0,2}((?:[\w$]+\.)*)([\w$]+\.[\w$<>-]+)\(([\w$-]+\.\w+):(\d+)\)"];
+    /// Node's, Rust's, and those of a Go record once it is laid out.
+    AT = [r#"^[ "]+at (?:async )?(?:(.+?) \()?(.+?):(\d+)(?::\d+)?\)?(?: \{|",?|,)?$"#];
+    GO = [r"^ +(\S.*\.(?:go|s)):(\d+)(?: |$)"];
+    /// Where Rust panicked, or where Node's excerpt is from.
+    ORIGIN = [r"(?: panicked at (?:'.*', )?|^)(\S+\.(?:rs|[cm]?[jt]s)):(\d+)(?::\d+:?)?$"];
+    /// The line above a Rust or Go frame's place.
+    CALL = [r"^ +\d+: +(?:0x\w+ - )?(.+)$", r"^created by (\S+)", r"^(\S+)\([^()]*\)$", r"^(\S+\.\S+)$"];
+}
+
+/// Innermost first, starting with those of the exception in the headline.
+pub fn frames(text: &str) -> Vec<Frame> {
+    let (mut frames, mut outermost_first) = (Vec::new(), Vec::new());
+    let mut above = "";
+    for (text_line, line) in (0..).zip(text.lines()) {
+        if line.len() <= MAX_LINE_BYTES {
+            if let Some((frame, is_traceback)) = python(line, text_line) {
+                if is_traceback { &mut outermost_first } else { &mut frames }.push(frame);
+            } else if frames.len() < MAX_FRAMES {
+                frames.extend(other(line, above, text_line));
+            }
+        }
+        above = line;
+    }
+    name_origin(&mut frames);
+    outermost_first.into_iter().rev().chain(frames).take(MAX_FRAMES).collect()
+}
+
+/// Also says whether it is from a traceback. `faulthandler` has no comma, and the opposite order.
+fn python(line: &str, text_line: u32) -> Option<(Frame, bool)> {
+    let found = PYTHON.captures(line)?;
+    let function = found.get(4).map_or("", |function| function.as_str());
+    Some((frame(&found[1], &found[2], function, text_line)?, found.get(3).is_some() || function.is_empty()))
+}
+
+fn other(line: &str, above: &str, text_line: u32) -> Option<Frame> {
+    let call = || CALL.captures(above)?.iter().skip(1).flatten().next().map(|call| call.as_str());
+    if let Some(found) = JAVA.captures(line) {
+        let path = found[1].replace('.', "/") + &found[3];
+        frame(&path, &found[4], &[&found[1], &found[2]].concat(), text_line)
+    } else if let Some(found) = AT.captures(line) {
+        let function = found.get(1).map(|function| function.as_str());
+        let function = function.or_else(|| call().filter(|_| above.starts_with(' ')));
+        frame(&found[2], &found[3], function.unwrap_or_default(), text_line)
+    } else if let Some(found) = GO.captures(line) {
+        frame(&found[1], &found[2], call().unwrap_or_default(), text_line)
+    } else {
+        let found = ORIGIN.captures(line)?;
+        frame(&found[1], &found[2], "", text_line)
+    }
+}
+
+fn frame(path: &str, line: &str, function: &str, text_line: u32) -> Option<Frame> {
+    let path = path.strip_prefix("file://").unwrap_or(path).to_owned();
+    Some(Frame { path, line: line.parse().ok()?, function: function.to_owned(), text_line })
+}
+
+/// An origin names no function, but the trace below it may name that place again.
+fn name_origin(frames: &mut [Frame]) {
+    if let [origin, trace @ ..] = frames
+        && origin.function.is_empty()
+        && let Some(same) =
+            trace.iter().find(|frame| frame.line == origin.line && frame.path.ends_with(&origin.path))
+    {
+        origin.function.clone_from(&same.function);
+    }
+}

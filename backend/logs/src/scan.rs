@@ -1,0 +1,24 @@
+//! Reads a whole file as following would, for the benchmark and the fuzzer.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::board::Board;
+use crate::clock::Clock;
+use crate::files::{BUFFER_BYTES, Series, Tail};
+use crate::formats::{Decoder, Format};
+use crate::outlet::Outlet;
+
+/// Counts the failures in `file`, repeats included.
+pub fn scan(format: Format, file: File) -> io::Result<u64> {
+    let board = Arc::new(Board::new(Arc::new([]), watch::Sender::new(())));
+    let mut series = Series::new(Decoder::new(format, &Outlet::new(board.clone(), Clock::start()?)));
+    series.push(Tail::new(file)?, None);
+    let mut buffer = vec![0; BUFFER_BYTES];
+    while series.read(&mut buffer) {}
+    series.decoder.finish();
+    Ok(board.total())
+}

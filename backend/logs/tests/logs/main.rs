@@ -1,0 +1,10 @@
+//! Drives the public API, with real files and a real journal.
+
+mod bad_input;
+mod files;
+mod formats;
+mod grouping;
+mod journal;
+mod readers;
+mod recognition;
+mod support;
