@@ -26,6 +26,7 @@ pub struct Detector {
 struct Current {
     event: Event,
     written: Written,
+    last_written: Written,
     time: SystemTime,
     waiters: Vec<Waiter>,
     receipt: Option<Receipt>,
@@ -65,8 +66,8 @@ impl Detector {
     /// Examines a part of an overlong line, for a failure that starts in its first `own` bytes.
     pub fn window(&mut self, text: &str, own: usize, first: bool, written: Written) -> bool {
         if first {
-            self.has_level = recognise::has_level(text);
             let head = &text[..text.floor_char_boundary(own)];
+            self.has_level = recognise::has_level(head);
             let opening = recognise::opening(head);
             self.line(head, opening, written);
             if opening.is_some() {
@@ -102,6 +103,9 @@ impl Detector {
     }
 
     fn line(&mut self, line: &str, opening: Option<Opening>, written: Written) {
+        if self.current.as_ref().is_some_and(|current| current.ended_before(written)) {
+            self.close();
+        }
         match self.current.as_mut().map(|current| current.event.offer(line, opening)) {
             Some(Fit::Part) => {}
             Some(Fit::Undecided) => return,
@@ -111,6 +115,7 @@ impl Detector {
                     Box::new(Current {
                         event: Event::open(line, opening),
                         written,
+                        last_written: written,
                         time: written.time(),
                         waiters: Vec::new(),
                         receipt: None,
@@ -122,7 +127,7 @@ impl Detector {
         }
         if let Some(current) = &mut self.current {
             current.waiters.extend(self.board.claim(line, written));
-            current.last_line = Instant::now();
+            (current.last_line, current.last_written) = (Instant::now(), written);
             current.unposted_since.get_or_insert(current.last_line);
         }
     }
@@ -159,6 +164,11 @@ impl Detector {
 }
 
 impl Current {
+    /// A log's past is read at once, so its silences show only in its times.
+    fn ended_before(&self, written: Written) -> bool {
+        matches!(self.last_written, Written::Earlier(last) if last + PATIENCE < written.time())
+    }
+
     fn is_wanted(&self, board: &Board) -> bool {
         !self.waiters.is_empty() || board.find_pattern(self.event.headline(), self.written).is_some()
     }

@@ -71,7 +71,7 @@ fn group_id(headline: &str, innermost: Option<&Frame>) -> String {
     // The digit in a class such as `S3Error` is part of its name.
     let is_class = |word: &str| word.ends_with("Error") || word.ends_with("Exception");
     for incidental in INCIDENTAL.find_iter(headline).filter(|found| !is_class(found.as_str())) {
-        headline[start..incidental.start()].hash(&mut hasher);
+        hasher.write(&headline.as_bytes()[start..incidental.start()]);
         start = incidental.end();
     }
     (&headline[start..], innermost.map(|frame| (&frame.path, frame.line))).hash(&mut hasher);

@@ -47,12 +47,7 @@ impl Log {
         }))
     }
 
-    /// Does not wait for their tails to be read. A source that is followed already is ignored.
-    pub fn add(&self, sources: Vec<Source>) {
-        self.start_adding(sources);
-    }
-
-    /// The channel closes when the tails have been read.
+    /// The channel closes when the tails have been read. A source that is given twice is followed once.
     pub(crate) fn start_adding(&self, sources: Vec<Source>) -> mpsc::Receiver<()> {
         let (done, finished) = mpsc::channel();
         let Followed { threads, from_files, from_journal, has_source, uses_journal, .. } = &*self.0;

@@ -24,6 +24,7 @@ expressions! {
         r"^(?:Current thread|Thread) 0x.*most recent call first",
     ];
     PYTHON_CHAIN = ["^During handling of the above exception", "^The above exception was the direct cause"];
+    PYTHON_PLACE = [r#"^  File "[^"]+", line \d+$"#];
     /// The last line of a traceback, whatever the class is called.
     PYTHON_EXCEPTION = [r"^(?:[\w<>]+\.)+\w+(?:$|: )", r"^[A-Z]\w*(?:$|: )"];
     /// awslambdaric puts the exception above its traceback.
@@ -205,7 +206,9 @@ impl Event {
             return true;
         }
         let is_indented = line.starts_with(' ') && !INDENTED_OPENING.is_match(line);
-        self.is_adjacent() && (is_indented || line == "}")
+        // Python reports a syntax error in the main file without a traceback.
+        let is_syntax_error = self.next == Next::Trace && PYTHON_PLACE.is_match(line);
+        self.is_adjacent() && (is_indented && !is_syntax_error || line == "}")
     }
 
     /// Takes `line` if it tells of this same failure in another form.

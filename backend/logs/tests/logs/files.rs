@@ -7,7 +7,7 @@ use grapnel_logs::Source;
 use rustix::fs::{CWD, Mode, inotify, mkfifoat};
 use tempfile::{NamedTempFile, tempdir};
 
-use crate::support::{append, end, expect_failure, follow, headlines, only_failure, patiently};
+use crate::support::{append, end, expect_failure, follow, follower, headlines, only_failure, patiently};
 
 #[tokio::test]
 async fn follows_a_console_through_pieces_and_truncation() {
@@ -48,8 +48,8 @@ fn starts_from_the_tail() {
 async fn follows_a_path_from_before_its_directory_exists_and_through_rotation() {
     let root = tempdir().unwrap();
     let path = root.path().join("libvirt/qemu/vm.log");
-    let (follower, log) = follow(Source::Path(path.clone()));
-    log.add(vec![Source::Path(path.clone())]);
+    let follower = follower();
+    let log = follower.follow(vec![Source::Path(path.clone()), Source::Path(path.clone())]);
     let lines = log.lines(true).await;
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     let mut writer = append(&path, "ERROR one\n");
@@ -77,8 +77,8 @@ async fn opens_no_pipe_and_follows_no_link() {
     symlink(&secret, pod.join("app/0.log")).unwrap();
     symlink(&pipe, pod.join("app/1.log")).unwrap();
 
-    let (_follower, log) = follow(Source::Path(path.clone()));
-    log.add(vec![Source::Pod(pod), Source::Path(pipe.clone())]);
+    let log =
+        follower().follow(vec![Source::Path(path.clone()), Source::Pod(pod), Source::Path(pipe.clone())]);
     let lines = log.lines(true).await;
     fs::remove_file(&path).unwrap();
     symlink(&secret, &path).unwrap();

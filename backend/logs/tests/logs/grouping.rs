@@ -10,7 +10,7 @@ fn repeats_differ_in_ids_times_addresses_and_numbers() {
     let log = fed([
         "2026-01-02T10:00:00.1Z 8f1c2a4e-aaaa-4bcd-9e01-1234567890ab ERROR lost 3 at 0x7f00\n",
         "2026-01-02T11:59:03.123Z deadbeef-0001-4bcd-beef-abcdefabcdef ERROR lost -1.5 at 0xc000\n",
-        "S3Error: no\nEC2Error: no\n",
+        "INFO fine\nS3Error: no\nEC2Error: no\n",
         "TypeError: no\n    at f (/a.js:1:1)\nTypeError: no\n    at g (/a.js:2:1)\n",
     ]);
     let failures = log.failures();

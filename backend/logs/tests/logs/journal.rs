@@ -12,9 +12,13 @@ const JOURNALD: &str = "/lib/systemd/systemd-journald";
 const INSIDE: &str = "GRAPNEL_PRIVATE_JOURNAL";
 /// The end of its first process ends a pid namespace, and journald with it.
 const UNSHARE: [&str; 6] = ["--map-root-user", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"];
+/// One command to a line: `sh -e` goes on after a failed `&&` list, and would reach the host's journal.
 const SET_UP: &str = r#"
-    mount -t tmpfs none /run && mount -t tmpfs none /var/log && mkdir -p /run/systemd /run/log/journal
-    echo 0123456789abcdef0123456789abcdef >/run/machine-id && mount --bind /run/machine-id /etc/machine-id
+    mount -t tmpfs none /run
+    mount -t tmpfs none /var/log
+    mkdir -p /run/systemd /run/log/journal
+    echo 0123456789abcdef0123456789abcdef >/run/machine-id
+    mount --bind /run/machine-id /etc/machine-id
     mount --bind /dev/null /dev/kmsg
     "$0" &
     timeout 60 sh -c 'until [ -e /run/log/journal/*/system.journal ]; do sleep 0.05; done'

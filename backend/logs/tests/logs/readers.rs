@@ -64,16 +64,3 @@ async fn a_pattern_can_match_the_past() {
         assert_eq!(patiently(log.next_failure("slow".parse().ok(), true)).await.unwrap(), only_failure(&log));
     }
 }
-
-#[tokio::test]
-async fn the_past_of_a_late_source_ends_only_a_wait_that_includes_it() {
-    let file = NamedTempFile::new().unwrap();
-    let minute_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(60);
-    append(file.path(), "ERROR earlier\n").set_modified(minute_ago).unwrap();
-    let log = follower().follow(Vec::new());
-    let [with, without] = [true, false].map(|include_past| log.next_failure(None, include_past));
-    log.add(vec![Source::Path(file.path().into())]);
-    drop(log);
-    assert_eq!(patiently(with).await.unwrap().headline, "ERROR earlier");
-    assert_eq!(patiently(without).await, None);
-}
