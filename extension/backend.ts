@@ -11,7 +11,11 @@ import { relay } from "./relay";
 
 export type BackendState =
   | { readonly kind: "connecting" }
-  | { readonly kind: "connected"; readonly vms: readonly Vm[]; readonly unreachable: readonly Unreachable[] }
+  | {
+      readonly kind: "connected";
+      readonly vms: readonly Vm[];
+      readonly unreachable: readonly Unreachable[];
+    }
   | { readonly kind: "absent" }
   | { readonly kind: "failed"; readonly reason: string };
 
@@ -63,7 +67,10 @@ export class Backend {
   }
 
   /** Runs a command of the CLI. If it fails, the error is its last complaint. */
-  run(command: string[], { signal, outputSuffices }: RunOptions = {}): Promise<{ output: string; warnings: string[] }> {
+  run(
+    command: string[],
+    { signal, outputSuffices }: RunOptions = {},
+  ): Promise<{ output: string; warnings: string[] }> {
     const options = { signal, maxBuffer: MAX_OUTPUT };
     return new Promise((resolve, reject) => {
       execFile(this.program, this.args(...command), options, (error, output, said) => {

@@ -2,7 +2,11 @@ import * as vscode from "vscode";
 
 const CHOICES = [
   { label: "$(device-desktop) This Machine", description: "its backend's socket", host: "" },
-  { label: "$(cloud) Kubernetes", description: "the current context of your kubeconfig", host: "k8s://" },
+  {
+    label: "$(cloud) Kubernetes",
+    description: "the current context of your kubeconfig",
+    host: "k8s://",
+  },
   { label: "$(remote) SSH Hosts…", description: "one or several" },
 ];
 
@@ -10,7 +14,9 @@ export async function chooseHost(): Promise<void> {
   const choice = await vscode.window.showQuickPick(CHOICES, { placeHolder: "Where are your VMs?" });
   const host = choice && (choice.host ?? (await askForSshHosts()));
   if (host === undefined) return;
-  await vscode.workspace.getConfiguration("grapnel").update("host", host, vscode.ConfigurationTarget.Global);
+  await vscode.workspace
+    .getConfiguration("grapnel")
+    .update("host", host, vscode.ConfigurationTarget.Global);
 }
 
 async function askForSshHosts(): Promise<string[] | undefined> {

@@ -26,7 +26,8 @@ const COMMANDS: Record<string, Command> = {
   showThreadDump: (context, { vm }) => showThreadDump(context, vm),
   saveCore: (context, { vm }) => saveCore(context, vm),
   openCore,
-  openTerminal: async (context, { vm }) => openTerminal(context.backend, await chooseVm(context, vm)),
+  openTerminal: async (context, { vm }) =>
+    openTerminal(context.backend, await chooseVm(context, vm)),
   detach,
   followLogs,
   showFailure,

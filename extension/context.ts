@@ -73,7 +73,8 @@ export class Context implements vscode.Disposable {
     try {
       return await action();
     } catch (error) {
-      const isCancelled = error instanceof vscode.CancellationError || (error as Error).name === "AbortError";
+      const isCancelled =
+        error instanceof vscode.CancellationError || (error as Error).name === "AbortError";
       if (!isCancelled) void this.complain(error);
       return undefined;
     }

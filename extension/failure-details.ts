@@ -14,10 +14,18 @@ export async function fetchDetails(backend: Backend, vm: Vm, id?: string): Promi
   const failure = failures.find((failure) => id === undefined || failure.id === id);
   if (!failure) throw new Error(`${vm.name} has no such failure any more.`);
 
-  const folders = (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => `--folder=${uri.fsPath}`);
+  const folders = (vscode.workspace.workspaceFolders ?? []).map(
+    ({ uri }) => `--folder=${uri.fsPath}`,
+  );
   const paths = failure.frames.map(({ path }) => path);
   if (folders.length === 0 || paths.length === 0) return { failure, places: [] };
-  const { output } = await backend.run(["locate", `--function=${vm.function}`, ...folders, "--", ...paths]);
+  const { output } = await backend.run([
+    "locate",
+    `--function=${vm.function}`,
+    ...folders,
+    "--",
+    ...paths,
+  ]);
   const files = new Map(Object.entries(JSON.parse(output) as Record<string, string>));
   const places = failure.frames.flatMap((frame) => {
     const file = files.get(frame.path);

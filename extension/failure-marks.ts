@@ -54,7 +54,13 @@ export class FailureMarks implements vscode.CodeLensProvider, vscode.Disposable 
       [
         { title: "$(debug-alt) Attach Debugger", command: "grapnel.attachDebugger" },
         { title: plain(`Failed ${times(count)}, in ${vm.name}`), command: "grapnel.showFailure" },
-      ].map((command) => new vscode.CodeLens(location.range, { ...command, arguments: [failureRowId(vm, failure)] })),
+      ].map(
+        (command) =>
+          new vscode.CodeLens(location.range, {
+            ...command,
+            arguments: [failureRowId(vm, failure)],
+          }),
+      ),
     );
   }
 

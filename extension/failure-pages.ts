@@ -26,7 +26,12 @@ export function registerFailurePages(): vscode.Disposable {
 }
 
 export async function showFailure(context: Context, subject: Subject): Promise<void> {
-  const vm = await chooseVm(context, subject.vm, "has failed lately", (vm) => vm.failures.length > 0);
+  const vm = await chooseVm(
+    context,
+    subject.vm,
+    "has failed lately",
+    (vm) => vm.failures.length > 0,
+  );
   const details = await fetchDetails(context.backend, vm, subject.failure);
   const { id, count, lastSeenMs } = details.failure;
   const last = new Date(Number(lastSeenMs)).toLocaleString();
@@ -40,7 +45,9 @@ export async function showFailure(context: Context, subject: Subject): Promise<v
 function provideDocumentLinks(document: vscode.TextDocument): vscode.DocumentLink[] {
   return (pages.get(document.uri.query)?.places ?? []).flatMap(({ frame, location }) => {
     if (HEADING_LINES + frame.textLine >= document.lineCount) return [];
-    const { range, firstNonWhitespaceCharacterIndex } = document.lineAt(HEADING_LINES + frame.textLine);
+    const { range, firstNonWhitespaceCharacterIndex } = document.lineAt(
+      HEADING_LINES + frame.textLine,
+    );
     const words = range.with(range.start.translate(0, firstNonWhitespaceCharacterIndex));
     return new vscode.DocumentLink(words, location.uri.with({ fragment: `L${frame.line}` }));
   });

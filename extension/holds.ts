@@ -19,9 +19,19 @@ export async function hold(context: Context, subject: Subject): Promise<void> {
   if (!vm.hold) warn(vm.name, warnings);
 }
 
-export async function setTraffic(context: Context, subject: Subject, inTraffic: boolean): Promise<void> {
-  const fits = (vm: Vm): boolean => vm.canLeaveTraffic && (vm.hold?.inTraffic ?? true) !== inTraffic;
-  const vm = await chooseVm(context, subject.vm, inTraffic ? "is out of traffic" : "can leave traffic", fits);
+export async function setTraffic(
+  context: Context,
+  subject: Subject,
+  inTraffic: boolean,
+): Promise<void> {
+  const fits = (vm: Vm): boolean =>
+    vm.canLeaveTraffic && (vm.hold?.inTraffic ?? true) !== inTraffic;
+  const vm = await chooseVm(
+    context,
+    subject.vm,
+    inTraffic ? "is out of traffic" : "can leave traffic",
+    fits,
+  );
   const { warnings } = await context.backend.api.hold({ vm: vm.id, inTraffic });
   if (!vm.hold) warn(vm.name, warnings);
 }
@@ -42,14 +52,23 @@ export async function sendEvent(context: Context, subject: Subject): Promise<voi
   const title = `Waiting for ${vm.name} to answer ${basename(event.fsPath)}`;
   const { output } = await withProgress(title, (_report, signal) =>
     // An error that the function answers with is an answer like any other.
-    context.backend.run(["invoke", vm.id, `--event=${event.fsPath}`], { signal, outputSuffices: true }),
+    context.backend.run(["invoke", vm.id, `--event=${event.fsPath}`], {
+      signal,
+      outputSuffices: true,
+    }),
   );
-  const answer = await vscode.workspace.openTextDocument({ content: output, language: "plaintext" });
+  const answer = await vscode.workspace.openTextDocument({
+    content: output,
+    language: "plaintext",
+  });
   await vscode.window.showTextDocument(answer);
 }
 
 /** Says what can still end a VM that is held or attached. */
 export function warn(name: string, warnings: readonly string[]): void {
   if (warnings.length === 0) return;
-  void vscode.window.showWarningMessage(plain(`${name} can still end: ${warnings.join("; ")}.`), "OK");
+  void vscode.window.showWarningMessage(
+    plain(`${name} can still end: ${warnings.join("; ")}.`),
+    "OK",
+  );
 }

@@ -21,6 +21,11 @@ export async function followLogs(context: Context, subject: Subject): Promise<vo
 }
 
 export async function dismissFailure(context: Context, subject: Subject): Promise<void> {
-  const vm = await chooseVm(context, subject.vm, "has failed lately", (vm) => vm.failures.length > 0);
+  const vm = await chooseVm(
+    context,
+    subject.vm,
+    "has failed lately",
+    (vm) => vm.failures.length > 0,
+  );
   await context.backend.api.dismissFailure({ vm: vm.id, id: subject.failure });
 }

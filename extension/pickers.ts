@@ -30,7 +30,9 @@ export async function pickFunction(context: Context): Promise<string> {
   const names = [...new Set((await context.vms()).map(functionOf)), undefined];
   const name =
     (await pick("Select a function", names, (name) => ({ label: plain(name ?? "Another…") }))) ??
-    (await vscode.window.showInputBox({ prompt: "The function's name, or NAMESPACE/NAME" }))?.trim();
+    (
+      await vscode.window.showInputBox({ prompt: "The function's name, or NAMESPACE/NAME" })
+    )?.trim();
   if (!name) throw new vscode.CancellationError();
   return name;
 }

@@ -40,7 +40,13 @@ export function layOut(
   const byId = new Map<string, Row>();
   const add = (row: Row): string => (byId.set(row.id, row), row.id);
   const addVm = (vm: Vm, isWatched?: boolean): string =>
-    add(vmRow(vm, isWatched, vm.failures.map((failure) => add(failureRow(vm, failure)))));
+    add(
+      vmRow(
+        vm,
+        isWatched,
+        vm.failures.map((failure) => add(failureRow(vm, failure))),
+      ),
+    );
 
   const functions = new Map<string, Vm[]>();
   for (const vm of vms) {
@@ -52,7 +58,14 @@ export function layOut(
   const top = [...functions].map(([name, replicas]) => {
     const [only] = replicas;
     if (replicas.length === 1 && only?.name === name) return addVm(only, watched.has(name));
-    return add(functionRow(name, replicas, watched.has(name), replicas.map((vm) => addVm(vm))));
+    return add(
+      functionRow(
+        name,
+        replicas,
+        watched.has(name),
+        replicas.map((vm) => addVm(vm)),
+      ),
+    );
   });
   return { top: [...top, ...unreachable.map((host) => add(hostRow(host)))], byId };
 }

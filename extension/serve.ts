@@ -16,7 +16,9 @@ const SHOW_AND_RUN = 'printf "%s\\n" "$*"; "$@" || { echo "Press Enter to close.
 export async function startBackend(context: Context): Promise<void> {
   const { backend } = context;
   if (backend.host.kind === "remote") {
-    throw new Error(`To start a backend, run "sudo grapnel serve" on each host of ${backend.host.address}.`);
+    throw new Error(
+      `To start a backend, run "sudo grapnel serve" on each host of ${backend.host.address}.`,
+    );
   }
   const absent = await backend.api.listVms({}).then(() => false, isNoBackend);
   if (!absent) throw new Error(`Something already listens at ${backend.host.address}.`);

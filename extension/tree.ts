@@ -43,7 +43,9 @@ export class VmTree implements vscode.TreeDataProvider<string>, vscode.Disposabl
   }
 
   getChildren(parent?: string): string[] {
-    return [...(parent === undefined ? this.rows.top : (this.rows.byId.get(parent)?.children ?? []))];
+    return [
+      ...(parent === undefined ? this.rows.top : (this.rows.byId.get(parent)?.children ?? [])),
+    ];
   }
 
   getTreeItem(id: string): vscode.TreeItem {
@@ -71,7 +73,9 @@ function item(row: Row): vscode.TreeItem {
   item.iconPath = icon(row.icon);
   item.resourceUri = row.isRed ? FAILING : undefined;
   item.contextValue = row.traits.filter(Boolean).join(" ");
-  item.accessibilityInformation = { label: plain(`${row.label}, ${row.state}, ${row.description}`) };
+  item.accessibilityInformation = {
+    label: plain(`${row.label}, ${row.state}, ${row.description}`),
+  };
   if (row.subject.failure !== undefined) {
     item.command = { command: "grapnel.showFailure", title: "Show Failure", arguments: [row.id] };
   }

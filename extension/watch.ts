@@ -23,7 +23,9 @@ export async function watch(context: Context, subject: Subject, pattern = ""): P
   // The space keeps a name that begins with a dash from being an option.
   const command = ["watch", "--json", ...(pattern ? [`--pattern=${pattern}`] : []), ` ${name}`];
   const running = context.backend.run(command, { signal });
-  const { output, warnings } = await running.finally(() => signal.aborted || context.endWatch(name));
+  const { output, warnings } = await running.finally(
+    () => signal.aborted || context.endWatch(name),
+  );
 
   const { vm, failure } = JSON.parse(output) as Catch;
   warn(vm.name, warnings);
@@ -36,11 +38,13 @@ export async function watch(context: Context, subject: Subject, pattern = ""): P
 
 export async function watchForPattern(context: Context, subject: Subject): Promise<void> {
   const name = subject.function ?? (await pickFunction(context));
-  const prompt = "Attach to the next replica that logs a line which matches this regular expression";
+  const prompt =
+    "Attach to the next replica that logs a line which matches this regular expression";
   const pattern = await vscode.window.showInputBox({ prompt, placeHolder: "timed? ?out" });
   if (pattern) await watch(context, { function: name }, pattern);
 }
 
 export function unwatch(context: Context, subject: Subject): void {
-  for (const name of subject.function ? [subject.function] : context.watched) context.endWatch(name);
+  for (const name of subject.function ? [subject.function] : context.watched)
+    context.endWatch(name);
 }

@@ -39,7 +39,8 @@ fn main() {
 
 /// Returns the folder of the result.
 fn build(profile: &str, flags: &[&str], arguments: &[&str]) -> PathBuf {
-    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join(profile);
+    // Not OUT_DIR, of which the build, the lints and the fuzzer each have their own.
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/embedded").join(profile);
     let status = Command::new(env!("CARGO"))
         .args(["rustc", "--target", TARGET, "--profile", profile, "--target-dir"])
         .arg(&folder)

@@ -27,6 +27,10 @@ export interface Listed {
   state: string;
   attached: boolean;
   last_error: string | null;
+  function: string;
+  namespace: string | null;
+  host: string | null;
+  hold: { by: string; in_traffic: boolean } | null;
 }
 
 // What we would leave in a hypervisor: descriptors, a mapping, or a tracer.

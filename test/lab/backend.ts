@@ -1,12 +1,18 @@
 import { createWriteStream } from "node:fs";
 import { mkdtemp } from "node:fs/promises";
-import { type AddressInfo, createServer } from "node:net";
-import { once } from "node:events";
 import { join } from "node:path";
 
 import type { Host } from "./host/host";
 import { dist, grapnel } from "./paths";
-import { expectText, type Result, run, type RunOptions, which, writeScript } from "./process";
+import {
+  expectText,
+  freePort,
+  type Result,
+  run,
+  type RunOptions,
+  which,
+  writeScript,
+} from "./process";
 
 export interface BackendOptions {
   /** The socket on the host. By default, the backend's own choice. */
@@ -86,12 +92,4 @@ export async function serveSsh(host: Host): Promise<SshEndpoint> {
     url: `ssh://root@${address}`,
     env: { ...process.env, PATH: `${bin}:${process.env.PATH ?? ""}` },
   };
-}
-
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), "close");
-  return port;
 }

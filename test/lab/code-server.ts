@@ -2,6 +2,7 @@
 import { join } from "node:path";
 
 import { cached } from "./cache";
+import { conda, condaPrefix } from "./conda";
 import { type Argv, step, which } from "./process";
 
 const VERSION = "4.114.0";
@@ -12,16 +13,9 @@ export async function codeServer(): Promise<Argv> {
   const installed = which("code-server");
   if (installed) return [installed];
 
-  const conda = which("micromamba") ?? which("mamba") ?? which("conda");
   if (conda) {
-    const directory = await cached("code-server-conda", [VERSION], (into) =>
-      step([
-        ...([conda, "create", "--yes", "--quiet", "--prefix", join(into, "env")] as const),
-        ...["--override-channels", "--channel", "conda-forge", `code-server=${VERSION}`],
-      ]),
-    );
+    const prefix = await condaPrefix("code-server", `code-server=${VERSION}`);
     // Its own launcher would take the `node` on PATH, which may be too old.
-    const prefix = join(directory, "env");
     return [join(prefix, "bin/node"), join(prefix, "share/code-server/out/node/entry.js")];
   }
 

@@ -1,7 +1,10 @@
 // Fills the cache with all that the tests boot and run. The lab would otherwise do so on first use.
+import { kubernetes, noKubernetes } from "./cluster";
 import { codeServer } from "./code-server";
+import { SUITE } from "./debian";
 import { guestDisk, guestInitramfs } from "./guest";
 import { getKernel, KERNELS } from "./kernel";
+import { opensshTree } from "./openssh";
 import { SAMPLES } from "./samples";
 
 async function prepareGuests(): Promise<void> {
@@ -9,4 +12,11 @@ async function prepareGuests(): Promise<void> {
   for (const spec of Object.values(KERNELS)) await guestInitramfs(await getKernel(spec));
 }
 
-void Promise.all([prepareGuests(), codeServer()]);
+async function fetchPrograms(): Promise<void> {
+  await getKernel({ suite: SUITE, flavour: "amd64" });
+  await opensshTree();
+  await codeServer();
+  if (!noKubernetes) await kubernetes();
+}
+
+void Promise.all([prepareGuests(), fetchPrograms()]);

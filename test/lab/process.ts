@@ -3,10 +3,12 @@ import { type ChildProcess, spawn, type SpawnOptions } from "node:child_process"
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
 import { constants } from "node:os";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 
 export type Argv = readonly [program: string, ...args: string[]];
 
@@ -93,6 +95,23 @@ export function expectText(stream: Readable, pattern: RegExp): Promise<RegExpExe
     };
     stream.on("data", onData).on("close", onEnd);
   });
+}
+
+/** Waits for a state that nothing announces. */
+export async function eventually(state: string, holds: () => Promise<boolean>): Promise<void> {
+  const deadline = Date.now() + PATIENCE_MS;
+  while (!(await holds())) {
+    if (Date.now() > deadline) throw new Error(`Time ran out before ${state}`);
+    await sleep(500);
+  }
+}
+
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return port;
 }
 
 /** Writes a program that runs `argv` with its own arguments added. */

@@ -31,6 +31,8 @@ export interface VmOptions {
   reboots?: boolean;
   /** For Firecracker's diff snapshots. */
   trackDirtyPages?: boolean;
+  /** A cgroup to make for the hypervisor, as a path from the top. */
+  cgroup?: string;
   /** Added to the hypervisor's command line. */
   extraArgs?: string[];
   kernelArgs?: string[];
@@ -57,6 +59,9 @@ const ADD_TAP = `printf '%s\\n' "tuntap add $1 mode tap user ${TAP_USER}" "addre
 
 const AWAIT_LISTENER =
   'until grep -q " 00010000 .* $1$" /proc/net/unix; do kill -0 $2; sleep 0.1; done';
+
+const IN_CGROUP =
+  'group=/sys/fs/cgroup/$0; mkdir -p "$group"; echo $$ >"$group/cgroup.procs"; exec "$@"';
 
 const READY = "init: the function is ready";
 
@@ -265,7 +270,9 @@ export class Vm {
     const stdout = this.hypervisor.consoleOnStdout ? "console.log" : "hypervisor.log";
     const result = await this.host.run([
       `${lab}/host/start-vm`,
-      ...[this.directory, this.logs, stdout, ...argv, ...(options.extraArgs ?? [])],
+      ...[this.directory, this.logs, stdout],
+      ...(options.cgroup ? ["sh", "-ec", IN_CGROUP, options.cgroup] : []),
+      ...[...argv, ...(options.extraArgs ?? [])],
     ]);
     this.pid = Number(result.stdout.toString());
     if (result.status !== 0) {
@@ -278,6 +285,8 @@ export class Vm {
   private async release(): Promise<void> {
     if (this.pid > 0) await this.host.end(this.pid, "SIGKILL");
     await this.host.sh('ip link delete "$1"; rm -r "$2"', this.tap, this.directory);
+    if (this.options.cgroup)
+      await this.host.run(["rmdir", `/sys/fs/cgroup/${this.options.cgroup}`]);
   }
 
   private socket(remote: string): Promise<string> {

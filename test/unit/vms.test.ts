@@ -43,7 +43,9 @@ test("only the rows that changed are redrawn, unless the top of the tree did", (
   const rows = (...vms: ReturnType<typeof vm>[]) => layOut(vms, [], none);
   const before = rows(vm("a-1"), vm("a-2"), vm("b"));
   assert.deepEqual(changedIds(before, rows(vm("a-1"), vm("a-2"), vm("b"))), []);
-  assert.deepEqual(changedIds(before, rows(vm("a-1"), vm("a-2", { attached: true }), vm("b"))), ["id-a-2"]);
+  assert.deepEqual(changedIds(before, rows(vm("a-1"), vm("a-2", { attached: true }), vm("b"))), [
+    "id-a-2",
+  ]);
   assert.deepEqual(changedIds(before, rows(vm("a-1"), vm("a-3"), vm("b"))), ["function a"]);
   assert.equal(changedIds(before, rows(vm("b"), vm("a-1"), vm("a-2"))), undefined);
 });

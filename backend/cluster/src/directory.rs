@@ -80,7 +80,11 @@ impl Directory {
     pub async fn connect(&self, member: &Member) -> Result<TlsStream<TcpStream>> {
         let Endpoint { address, key } = member.endpoint.as_ref().context("its backend's pod is not ready")?;
         let login = self.login().await?;
-        login.key.connect(*address, key).await.with_context(|| format!("cannot reach its backend at {address}"))
+        login
+            .key
+            .connect(*address, key)
+            .await
+            .with_context(|| format!("cannot reach its backend at {address}"))
     }
 
     async fn login(&self) -> Result<Arc<Login>> {

@@ -55,12 +55,15 @@ pub struct PodHold {
 
 /// Why this pod cannot be held.
 pub fn refusal(pod: &Pod) -> Option<String> {
-    let is_replica = |owner: &OwnerReference| owner.kind == "ReplicaSet" && pod.labels().contains_key(REPLICA_LABEL);
+    let is_replica =
+        |owner: &OwnerReference| owner.kind == "ReplicaSet" && pod.labels().contains_key(REPLICA_LABEL);
     match controller(pod) {
         _ if pod.metadata.deletion_timestamp.is_some() => Some("its pod is being deleted already".into()),
         _ if Record::of(pod).is_some() => None,
         Some(owner) if is_replica(owner) => None,
-        Some(owner) => Some(format!("its pod belongs to a {}, and only a Deployment's can be held", owner.kind)),
+        Some(owner) => {
+            Some(format!("its pod belongs to a {}, and only a Deployment's can be held", owner.kind))
+        }
         None => Some("its pod belongs to no Deployment, so Kubernetes does not scale it down".into()),
     }
 }
@@ -94,7 +97,13 @@ impl PodHold {
                         None => new_job.insert(self.create_job(expiry).await?),
                     };
                     let owner = owner.context("its pod has no owner")?.clone();
-                    Record { terms: terms.clone(), job: job.clone(), since: *since, labels: Labels::new(), owner }
+                    Record {
+                        terms: terms.clone(),
+                        job: job.clone(),
+                        since: *since,
+                        labels: Labels::new(),
+                        owner,
+                    }
                 }
             };
             if old.is_some_and(|old| old.terms == *terms) {
@@ -236,11 +245,14 @@ mod tests {
 
     #[test]
     fn takes_only_the_labels_that_it_must() {
-        let labels: Labels = object(json!({ "app": "cart", "tier": "web", "zone": "a", REPLICA_LABEL: "6d" }));
+        let labels: Labels =
+            object(json!({ "app": "cart", "tier": "web", "zone": "a", REPLICA_LABEL: "6d" }));
         let selectors: Vec<Labels> = object(json!([
             { "app": "cart", "tier": "web" }, { "tier": "web" }, { "app": "other", "zone": "a" }, {},
         ]));
-        let taken = |selectors, in_traffic| Vec::from_iter(labels_to_take(&labels, selectors, in_traffic).into_keys());
+        let taken = |selectors, in_traffic| {
+            Vec::from_iter(labels_to_take(&labels, selectors, in_traffic).into_keys())
+        };
         assert_eq!(taken(&[], true), [REPLICA_LABEL]);
         assert_eq!(taken(&selectors, false), [REPLICA_LABEL, "tier"]);
     }
@@ -248,7 +260,8 @@ mod tests {
     #[test]
     fn holds_only_a_deployments_pod() {
         let pod = |kind: &str| {
-            let owner = json!({ "apiVersion": "apps/v1", "kind": kind, "name": "n", "uid": "u", "controller": true });
+            let owner =
+                json!({ "apiVersion": "apps/v1", "kind": kind, "name": "n", "uid": "u", "controller": true });
             object(json!({ "metadata": { "ownerReferences": [owner], "labels": { REPLICA_LABEL: "6d" } } }))
         };
         assert_eq!(refusal(&pod("ReplicaSet")), None);

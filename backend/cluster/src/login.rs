@@ -76,8 +76,12 @@ impl Login {
 }
 
 /// Who made the request for the key with this fingerprint, and until when that counts.
-pub async fn look_up(client: &Client, key: &str) -> Result<Option<(CertificateSigningRequestSpec, SystemTime)>> {
-    let request = call(Api::<CertificateSigningRequest>::all(client.clone()).get_opt(&request_name(key))).await?;
+pub async fn look_up(
+    client: &Client,
+    key: &str,
+) -> Result<Option<(CertificateSigningRequestSpec, SystemTime)>> {
+    let request =
+        call(Api::<CertificateSigningRequest>::all(client.clone()).get_opt(&request_name(key))).await?;
     Ok(request.filter(|request| request.spec.signer_name == SIGNER).and_then(|request| {
         Some((request.spec, SystemTime::from(request.metadata.creation_timestamp?.0) + LIFETIME))
     }))

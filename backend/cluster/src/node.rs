@@ -29,14 +29,19 @@ impl Node {
     pub async fn join(own_pod: &str, address: SocketAddr) -> Result<Self> {
         let client = Client::try_from(Config::infer().await?)?;
         let ours = Api::<core::Pod>::namespaced(client.clone(), NAMESPACE);
-        let node = call(ours.get(own_pod)).await?.spec.and_then(|spec| spec.node_name).context("its pod is on no node")?;
+        let node = call(ours.get(own_pod))
+            .await?
+            .spec
+            .and_then(|spec| spec.node_name)
+            .context("its pod is on no node")?;
         let on_node = watcher::Config::default().fields(&format!("spec.nodeName={node}"));
         let pods = mirror(Api::all(client.clone()), on_node, Pod::of).await?;
 
         // The key never leaves this process.
         let key = Key::generate()?;
         let endpoint = json!(Endpoint { address, key: key.fingerprint() }).to_string();
-        call(patch_metadata(&ours, own_pod, json!({ "annotations": { ENDPOINT_ANNOTATION: endpoint } }))).await?;
+        call(patch_metadata(&ours, own_pod, json!({ "annotations": { ENDPOINT_ANNOTATION: endpoint } })))
+            .await?;
         let own_pod = PodName { namespace: NAMESPACE.into(), name: own_pod.into() };
         Ok(Self { client, own_pod, pods, acceptor: key.acceptor()? })
     }
@@ -58,9 +63,11 @@ impl Node {
     pub async fn accept(&self, socket: TcpStream) -> Result<(TlsStream<TcpStream>, Result<User>)> {
         let (stream, key) = self.acceptor.accept(socket).await?;
         let user = async {
-            let login = login::look_up(&self.client, &key).await.context("the backend cannot check your login")?;
-            let (identity, expiry) =
-                login.context("the cluster does not know your login; remove ~/.cache/grapnel/logins, and try again")?;
+            let login =
+                login::look_up(&self.client, &key).await.context("the backend cannot check your login")?;
+            let (identity, expiry) = login.context(
+                "the cluster does not know your login; remove ~/.cache/grapnel/logins, and try again",
+            )?;
             Ok(User::new(self.client.clone(), identity, expiry))
         };
         Ok((stream, user.await))

@@ -10,8 +10,13 @@ use crate::hold::{Record, Terms, refusal};
 pub const KNATIVE_REVISION: &str = "serving.knative.dev/revision";
 
 /// The labels that name a function, best first.
-const FUNCTION_LABELS: [&str; 5] =
-    ["serving.knative.dev/service", "serving.knative.dev/configuration", "faas_function", "app.kubernetes.io/name", "app"];
+const FUNCTION_LABELS: [&str; 5] = [
+    "serving.knative.dev/service",
+    "serving.knative.dev/configuration",
+    "faas_function",
+    "app.kubernetes.io/name",
+    "app",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodName {
@@ -41,7 +46,8 @@ impl Pod {
         let labels = record.as_ref().map_or_else(|| pod.labels().clone(), |record| record.usual_labels(pod));
         let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
         let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-        let ids = statuses.filter_map(|status| Some(status.container_id.as_ref()?.split_once("://")?.1.to_owned()));
+        let ids =
+            statuses.filter_map(|status| Some(status.container_id.as_ref()?.split_once("://")?.1.to_owned()));
         Self {
             uid: pod.uid().unwrap_or_default(),
             function: function(pod, &labels),
@@ -66,7 +72,8 @@ fn function(pod: &core::Pod, labels: &BTreeMap<String, String>) -> String {
 
 fn dangers(pod: &core::Pod) -> Vec<String> {
     let Some(spec) = &pod.spec else { return Vec::new() };
-    let deadline = spec.active_deadline_seconds.map(|seconds| format!("the pod ends {seconds} s after its start"));
+    let deadline =
+        spec.active_deadline_seconds.map(|seconds| format!("the pod ends {seconds} s after its start"));
     let each = |container| [liveness(container), request_timeout(container)];
     spec.containers.iter().flat_map(each).chain([deadline]).flatten().collect()
 }

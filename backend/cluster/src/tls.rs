@@ -38,7 +38,8 @@ impl Key {
     }
 
     pub fn acceptor(&self) -> Result<Acceptor> {
-        let mut config = ServerConfig::builder_with_provider(cryptography()).with_protocol_versions(&[&TLS13])?
+        let mut config = ServerConfig::builder_with_provider(cryptography())
+            .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(Arc::new(Possession { expected: None }))
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(self.certified()?)));
         config.send_tls13_tickets = 0;
@@ -47,7 +48,8 @@ impl Key {
 
     /// Connects to the holder of the key with this fingerprint, and to nobody else.
     pub async fn connect(&self, address: SocketAddr, theirs: &str) -> Result<client::TlsStream<TcpStream>> {
-        let config = ClientConfig::builder_with_provider(cryptography()).with_protocol_versions(&[&TLS13])?
+        let config = ClientConfig::builder_with_provider(cryptography())
+            .with_protocol_versions(&[&TLS13])?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Possession { expected: Some(theirs.into()) }))
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(self.certified()?)));

@@ -49,7 +49,8 @@ impl User {
         // Most rights are to a whole namespace, which takes one review.
         let namespace = |pod: &PodName| Scope { namespace: pod.namespace.clone(), name: String::new() };
         let open = self.allowed(pods.iter().map(namespace).collect()).await?;
-        let (mut allowed, rest): (HashSet<_>, _) = pods.into_iter().partition(|pod| open.contains(&namespace(pod)));
+        let (mut allowed, rest): (HashSet<_>, _) =
+            pods.into_iter().partition(|pod| open.contains(&namespace(pod)));
         allowed.extend(self.allowed(rest).await?);
         Ok(allowed)
     }

@@ -36,11 +36,6 @@ pub fn log_sources(pid: u32, identity: &Identity) -> Vec<Source> {
     THIS_HOST.log_sources(pid, identity)
 }
 
-/// The logs of a pod that the API server has named. Its directory need not exist yet.
-pub fn pod_log_source(namespace: &str, name: &str, uid: &str) -> Source {
-    Source::Pod(kubelet::log_directory(&THIS_HOST, namespace, name, uid))
-}
-
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() }

@@ -13,7 +13,8 @@ use crate::process::{Process, field};
 use crate::seccomp;
 
 /// The rest of the environment holds the function's secrets.
-const VARIABLES: [&str; 5] = ["AWS_LAMBDA_FUNCTION_NAME", "AWS_LAMBDA_RUNTIME_API", "LAMBDA_TASK_ROOT", "PORT", "PYTHONPATH"];
+const VARIABLES: [&str; 5] =
+    ["AWS_LAMBDA_FUNCTION_NAME", "AWS_LAMBDA_RUNTIME_API", "LAMBDA_TASK_ROOT", "PORT", "PYTHONPATH"];
 
 pub fn describe(process: &Process) -> Result<()> {
     Ok(serde_json::to_writer(std::io::stdout().lock(), &facts(process)?)?)

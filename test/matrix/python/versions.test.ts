@@ -10,6 +10,7 @@ import { after, before, it, type TestContext } from "node:test";
 
 import { DapClient } from "../../e2e/dap-client";
 import { cached } from "../../lab/cache";
+import { condaPrefix } from "../../lab/conda";
 import { unpack } from "../../lab/debian";
 import { dist } from "../../lab/paths";
 import { type Argv, exitStatus, output, run, step, which } from "../../lab/process";
@@ -32,18 +33,7 @@ before(async () => {
 after(() => rm(tools, { recursive: true }));
 
 async function conda(spec: string): Promise<Argv> {
-  const create = [
-    "micromamba",
-    "create",
-    "-qy",
-    "--override-channels",
-    "-c",
-    "conda-forge",
-  ] as const;
-  const tree = await cached("conda-python", [spec], (into) =>
-    step([...create, "-p", join(into, "env"), spec]),
-  );
-  return [join(tree, "env/bin/python"), "-B", SUBJECT];
+  return [join(await condaPrefix("python", spec), "bin/python"), "-B", SUBJECT];
 }
 
 /** As a user without rights, in a read-only root that holds only Debian's package. */

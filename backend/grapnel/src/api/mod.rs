@@ -35,7 +35,8 @@ pub async fn serve(
 ) {
     let admit = move |request: Request<()>| admit().map(|()| request);
     let service = TowerToHyperService::new(InterceptedService::new(GrapnelServer::new(service), admit));
-    let _ = http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(connection), service).await;
+    let _ =
+        http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(connection), service).await;
 }
 
 /// A stream that `work` fills. If the client cancels the call, the work is dropped.
@@ -80,7 +81,9 @@ impl VmList {
 impl NextFailureRequest {
     pub fn parsed_pattern(&self) -> Result<Option<Pattern>, Status> {
         let pattern = (!self.pattern.is_empty()).then(|| self.pattern.parse::<Pattern>());
-        pattern.transpose().map_err(|error| Status::invalid_argument(format!("the pattern is wrong: {error}")))
+        pattern
+            .transpose()
+            .map_err(|error| Status::invalid_argument(format!("the pattern is wrong: {error}")))
     }
 }
 

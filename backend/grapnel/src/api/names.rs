@@ -61,9 +61,11 @@ pub fn choose<'a>(wanted: &str, vms: &'a [Vm]) -> Result<&'a Vm, Status> {
         }));
     };
     let mut found: Vec<&Vm> = vms.iter().filter(|vm| vm.fit(wanted) == Some(best)).collect();
-    let is_one_function = found.iter().all(|vm| (&vm.namespace, &vm.function) == (&found[0].namespace, &found[0].function));
+    let is_one_function =
+        found.iter().all(|vm| (&vm.namespace, &vm.function) == (&found[0].namespace, &found[0].function));
     if matches!(best, Fit::Function | Fit::FunctionInOtherCase) && is_one_function {
-        let marks: [fn(&Vm) -> bool; 2] = [|vm| vm.attached || vm.hold.is_some(), |vm| !vm.failures.is_empty()];
+        let marks: [fn(&Vm) -> bool; 2] =
+            [|vm| vm.attached || vm.hold.is_some(), |vm| !vm.failures.is_empty()];
         for is_marked in marks {
             if found.iter().any(|vm| is_marked(vm)) {
                 found.retain(|vm| is_marked(vm));
@@ -75,8 +77,15 @@ pub fn choose<'a>(wanted: &str, vms: &'a [Vm]) -> Result<&'a Vm, Status> {
     }
     let names_differ = found.iter().filter(|vm| vm.name == found[0].name).count() == 1
         && !matches!(best, Fit::Id | Fit::Instance);
-    let (kind, each) = if names_differ { ("names", listed(found.iter().map(|vm| &vm.name))) } else { ("ids", listed(found.iter().map(|vm| &vm.id))) };
-    Err(Status::invalid_argument(format!("{wanted:?} fits {} VMs; give one of their {kind}: {each}", found.len())))
+    let (kind, each) = if names_differ {
+        ("names", listed(found.iter().map(|vm| &vm.name)))
+    } else {
+        ("ids", listed(found.iter().map(|vm| &vm.id)))
+    };
+    Err(Status::invalid_argument(format!(
+        "{wanted:?} fits {} VMs; give one of their {kind}: {each}",
+        found.len()
+    )))
 }
 
 fn listed<'a>(texts: impl ExactSizeIterator<Item = &'a String>) -> String {
@@ -122,7 +131,9 @@ mod tests {
         let (namespace, revision) = ("shop".into(), "cart-00002".into());
         let aliases = vec![container.clone(), "cart-x/user".into()];
         let vms = [Vm { namespace, revision, aliases, ..vm(1, "cart-x", "cart") }, vm(2, "other", "other")];
-        for name in ["shop/cart-x", "shop/cart", "cart-00002", "shop/cart-x/user", &container, &container[..13]] {
+        for name in
+            ["shop/cart-x", "shop/cart", "cart-00002", "shop/cart-x/user", &container, &container[..13]]
+        {
             assert_eq!(pid_in(&vms, name), Ok(1), "{name}");
         }
         assert!(pid_in(&vms, "0123").is_err() && pid_in(&vms, "bank/cart").is_err());

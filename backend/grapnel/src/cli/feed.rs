@@ -65,7 +65,11 @@ async fn read(sender: mpsc::Sender<Vec<u8>>) -> Result<()> {
             lost += bytes.len();
             continue;
         };
-        let gap = if lost > 0 { format!("\n[grapnel: {lost} bytes were not taken in time]\n") } else { String::new() };
+        let gap = if lost > 0 {
+            format!("\n[grapnel: {lost} bytes were not taken in time]\n")
+        } else {
+            String::new()
+        };
         room.send([gap.as_bytes(), &bytes].concat());
         lost = 0;
     }

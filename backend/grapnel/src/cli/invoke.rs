@@ -67,7 +67,9 @@ pub async fn run(host: Host, options: Options) -> Result<u8> {
 
     let guest = RemoteGuest::new(host, options.target);
     let pid = choose_process(&guest.overview().await?.processes, options.pid, None, "--pid")?.pid.to_string();
-    let usher = |verb: &str, rest: &[&str]| guest.spawn([&[USHER, verb, &pid], rest].concat().into_iter().map(Into::into).collect(), None);
+    let usher = |verb: &str, rest: &[&str]| {
+        guest.spawn([&[USHER, verb, &pid], rest].concat().into_iter().map(Into::into).collect(), None)
+    };
     let mut report = Vec::new();
     usher("describe", &[]).await?.take(MAX_FACTS).read_to_end(&mut report).await?;
     let facts: Facts = serde_json::from_slice(&report).context("the tools image is of another version")?;
@@ -78,9 +80,15 @@ pub async fn run(host: Host, options: Options) -> Result<u8> {
     let mut request = Request::builder().method(options.method).uri(path).body(Full::new(event))?;
     *request.headers_mut() = headers;
     let pipe = usher("connect", &[&port.to_string()]).await?;
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(pipe)).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(pipe))
+        .await?;
     tokio::spawn(connection);
-    let mut answer = sender.send_request(request).await.with_context(|| format!("no answer on port {port}; --port gives another"))?;
+    let mut answer = sender
+        .send_request(request)
+        .await
+        .with_context(|| format!("no answer on port {port}; --port gives another"))?;
 
     while let Some(frame) = answer.frame().await {
         let bytes = frame.context("the answer was cut off")?.into_data().unwrap_or_default();
@@ -102,7 +110,8 @@ pub async fn run(host: Host, options: Options) -> Result<u8> {
 }
 
 fn read_event(path: &Path, is_json: bool) -> Result<Bytes> {
-    let source: Box<dyn Read> = if path == Path::new("-") { Box::new(stdin()) } else { Box::new(File::open(path)?) };
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(stdin()) } else { Box::new(File::open(path)?) };
     let mut event = Vec::new();
     source.take((MAX_EVENT_MIB << 20) + 1).read_to_end(&mut event)?;
     ensure!(event.len() as u64 <= MAX_EVENT_MIB << 20, "it is over {MAX_EVENT_MIB} MiB");

@@ -13,7 +13,8 @@ use crate::client::Host;
 pub async fn print(host: &Host, vm: String, follow: bool) -> Result<()> {
     let mut batches = host.client().await?.logs(api::LogsRequest { vm, follow }).await?.into_inner();
     while let Some(api::LogLines { lines }) = batches.message().await? {
-        stdout().write_all(harmless(&String::from_iter(lines.iter().flat_map(|line| [line, "\n"]))).as_bytes())?;
+        stdout()
+            .write_all(harmless(&String::from_iter(lines.iter().flat_map(|line| [line, "\n"]))).as_bytes())?;
     }
     Ok(())
 }
@@ -30,7 +31,8 @@ pub async fn failures(host: &Host, vm: String, json: bool) -> Result<()> {
 }
 
 pub fn describe(failure: &api::Failure) -> String {
-    let times = if failure.count == 1 { "once, at".into() } else { format!("{} times, last at", failure.count) };
+    let times =
+        if failure.count == 1 { "once, at".into() } else { format!("{} times, last at", failure.count) };
     let text = String::from_iter(failure.text.lines().flat_map(|line| ["    ", line, "\n"]));
     harmless(&format!("Failure {}, {times} {}:\n{text}", failure.id, timestamp(failure.last_seen_ms)))
 }

@@ -226,7 +226,10 @@ impl Arguments {
             Command::Logs { vm, follow } => logs::print(&host, vm, follow).await?,
             Command::Failures { vm, json } => logs::failures(&host, vm, json).await?,
             Command::Dismiss { vm, id } => {
-                host.client().await?.dismiss_failure(api::DismissRequest { vm, id: id.unwrap_or_default() }).await?;
+                host.client()
+                    .await?
+                    .dismiss_failure(api::DismissRequest { vm, id: id.unwrap_or_default() })
+                    .await?;
             }
             Command::Watch(options) => return watch::run(&host, options).await,
             Command::Hold { vm, terms } => hold::take(&host, &vm, &terms).await?,

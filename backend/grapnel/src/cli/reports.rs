@@ -24,7 +24,8 @@ pub async fn list(host: &Host, json: bool) -> Result<()> {
         return Ok(());
     }
     let cells = |vm: &VmRow| {
-        let function = vm.namespace.map_or(vm.function.into(), |namespace| format!("{namespace}/{}", vm.function));
+        let function =
+            vm.namespace.map_or(vm.function.into(), |namespace| format!("{namespace}/{}", vm.function));
         let hold = vm.hold.as_ref().map(|hold| if hold.in_traffic { "held" } else { "held, out of traffic" });
         [
             vm.name,
@@ -40,17 +41,21 @@ pub async fn list(host: &Host, json: bool) -> Result<()> {
         ]
         .map(printable)
     };
-    print_table("NAME\tFUNCTION\tID\tPID\tHYPERVISOR\tVCPUS\tMEMORY\tSTATE\tATTACHED\tLAST ERROR", rows.iter().map(cells))
+    print_table(
+        "NAME\tFUNCTION\tID\tPID\tHYPERVISOR\tVCPUS\tMEMORY\tSTATE\tATTACHED\tLAST ERROR",
+        rows.iter().map(cells),
+    )
 }
 
 pub fn warn_of_unreachable(list: &api::VmList) {
-    warn(&Vec::from_iter(list.unreachable.iter().map(|missing| format!("{} is left out: {}", missing.host, missing.reason))));
+    warn(&Vec::from_iter(
+        list.unreachable.iter().map(|missing| format!("{} is left out: {}", missing.host, missing.reason)),
+    ));
 }
 
 pub async fn processes(host: &Host, target: Target, json: bool) -> Result<()> {
     let (mut client, vm) = target.connect(host, None).await?;
-    let processes =
-        client.list_processes(api::VmRequest { vm }).await?.into_inner().processes;
+    let processes = client.list_processes(api::VmRequest { vm }).await?.into_inner().processes;
     if json {
         return print_json(&processes);
     }
@@ -72,9 +77,8 @@ pub async fn processes(host: &Host, target: Target, json: bool) -> Result<()> {
 
 /// Gives the exit status.
 pub async fn doctor(host: &Host, vm: String) -> Result<u8> {
-    let ask = async {
-        anyhow::Ok(host.client().await?.doctor(api::VmRequest { vm }).await?.into_inner().checks)
-    };
+    let ask =
+        async { anyhow::Ok(host.client().await?.doctor(api::VmRequest { vm }).await?.into_inner().checks) };
     let backend = |passed: bool, detail: String| api::Check { name: "backend".into(), passed, detail };
     let checks = match ask.await {
         Ok(checks) => [vec![backend(true, format!("answers at {host}"))], checks].concat(),

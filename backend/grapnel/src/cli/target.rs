@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use grapnel_wire::printable;
 
 use super::terminal::StatusLine;
-use crate::api::{AttachRequest, VmRequest};
 use crate::api::attach_progress::News;
+use crate::api::{AttachRequest, VmRequest};
 use crate::client::{Client, Host};
 
 #[derive(clap::Args)]
@@ -45,7 +45,9 @@ impl Target {
         let mut warnings = Vec::new();
         while let Some(progress) = stages.message().await? {
             match progress.news {
-                Some(News::Stage(stage)) => status.iter().for_each(|status| status.show(&format!("{}…", printable(&stage)))),
+                Some(News::Stage(stage)) => {
+                    status.iter().for_each(|status| status.show(&format!("{}…", printable(&stage))))
+                }
                 Some(News::Warning(warning)) => warnings.push(warning),
                 None => {}
             }

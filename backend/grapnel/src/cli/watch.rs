@@ -47,7 +47,8 @@ pub async fn run(host: &Host, options: Options) -> Result<u8> {
         caught = catches.message() => caught?,
         Err(error) = announce(client.clone(), &options.function) => return Err(error),
     };
-    let (vm, failure) = caught.and_then(|caught| caught.vm.zip(caught.failure)).context("the backend stopped watching")?;
+    let (vm, failure) =
+        caught.and_then(|caught| caught.vm.zip(caught.failure)).context("the backend stopped watching")?;
 
     // At once, since an autoscaler does not wait.
     let held = client.hold(options.terms.request(&vm.id)).await;
@@ -66,10 +67,14 @@ pub async fn run(host: &Host, options: Options) -> Result<u8> {
     target.attach(&mut client, String::new()).await?;
     if options.json {
         let vm = client.get_vm(api::VmRequest::of(&vm.id)).await?.into_inner();
-        return print_json(&json!({ "vm": VmRow::from(&vm), "failure": FailureRow::from(&failure) })).map(|()| 0);
+        return print_json(&json!({ "vm": VmRow::from(&vm), "failure": FailureRow::from(&failure) }))
+            .map(|()| 0);
     }
     if options.command.is_empty() {
-        eprintln!("It is attached; try `grapnel shell {0}`, and end with `grapnel release {0}`.", printable(&vm.id));
+        eprintln!(
+            "It is attached; try `grapnel shell {0}`, and end with `grapnel release {0}`.",
+            printable(&vm.id)
+        );
         return Ok(0);
     }
     exec::run_in(client, vm.id, None, options.command).await

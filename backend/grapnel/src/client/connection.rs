@@ -31,14 +31,18 @@ impl Connection {
     /// One that breaks if the backend falls silent. Its thread must never block.
     pub async fn watchful(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
         let endpoint = Endpoint::from_static("http://grapnel");
-        Self::over(stream, endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_LIMIT)).await
+        Self::over(stream, endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_LIMIT))
+            .await
     }
 
     pub fn is_open(&self) -> bool {
         self.stream.strong_count() > 0
     }
 
-    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, endpoint: Endpoint) -> Result<Self> {
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        endpoint: Endpoint,
+    ) -> Result<Self> {
         let life = Arc::new(());
         let watcher = Arc::downgrade(&life);
         let mut stream = Some(TokioIo::new(InspectReader::new(stream, move |_| _ = life.as_ref())));

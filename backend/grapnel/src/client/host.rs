@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 
-const FORMS: &str = "give a socket's path, ssh://[USER@]HOST[:PORT], several of those with commas, or k8s://[CONTEXT]";
+const FORMS: &str =
+    "give a socket's path, ssh://[USER@]HOST[:PORT], several of those with commas, or k8s://[CONTEXT]";
 const MAX_HOSTS: usize = 500;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,9 +68,7 @@ impl FromStr for Host {
                 let is_plain =
                     |part: &str| !part.is_empty() && !part.starts_with('-') && !part.contains([' ', '/']);
                 let valid = scheme.eq_ignore_ascii_case("ssh") && destination.split('@').all(is_plain);
-                valid
-                    .then(|| Self::Ssh(format!("ssh://{destination}")))
-                    .ok_or(FORMS.into())
+                valid.then(|| Self::Ssh(format!("ssh://{destination}"))).ok_or(FORMS.into())
             }
         }
     }
@@ -100,7 +99,10 @@ mod tests {
     #[test]
     fn takes_a_cluster_or_a_list() {
         assert_eq!("k8s://".parse(), Ok(Host::Cluster(None)));
-        assert_eq!("K8S://arn:aws:eks/my shop".parse(), Ok(Host::Cluster(Some("arn:aws:eks/my shop".into()))));
+        assert_eq!(
+            "K8S://arn:aws:eks/my shop".parse(),
+            Ok(Host::Cluster(Some("arn:aws:eks/my shop".into())))
+        );
         let list: Host = "\u{feff}ssh://a, ssh://me@b:22\r\n/run/g.sock\r\nssh://a,".parse().unwrap();
         assert_eq!(list.to_string(), "ssh://a,ssh://me@b:22,/run/g.sock");
         assert!("ssh://a,k8s://".parse::<Host>().is_err() && "ssh://a,b".parse::<Host>().is_err());

@@ -114,7 +114,9 @@ async fn connect_ssh(url: &str) -> Result<UnixStream> {
     }
     let mut said = Vec::new();
     // A connection that ssh shares between commands keeps the pipe open.
-    let _ = tokio::time::timeout(Duration::from_secs(1), complaints.take(MAX_COMPLAINT).read_to_end(&mut said)).await;
+    let _ =
+        tokio::time::timeout(Duration::from_secs(1), complaints.take(MAX_COMPLAINT).read_to_end(&mut said))
+            .await;
     let said = printable(&String::from_utf8_lossy(&said));
     bail!("cannot reach a backend at {url}, where `ssh {url} grapnel list` must work: {}", said.trim())
 }

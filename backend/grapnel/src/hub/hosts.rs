@@ -33,7 +33,9 @@ enum Way {
 impl Hosts {
     pub async fn open(host: Host) -> Result<Self> {
         let (directory, hosts) = match host {
-            Host::Cluster(context) => (Some(Arc::new(Directory::open(context.as_deref()).await?)), Vec::new()),
+            Host::Cluster(context) => {
+                (Some(Arc::new(Directory::open(context.as_deref()).await?)), Vec::new())
+            }
             Host::Many(hosts) => (None, hosts),
             one => (None, vec![one]),
         };
@@ -47,14 +49,18 @@ impl Hosts {
         let mut links = self.links.lock().expect("nothing panics while holding the links");
         if let Some(directory) = &self.directory {
             let link = |member: Member| {
-                let old = links.binary_search_by(|link| link.name.cmp(&member.node)).map(|index| &links[index]);
+                let old =
+                    links.binary_search_by(|link| link.name.cmp(&member.node)).map(|index| &links[index]);
                 let same = old.ok().filter(|link| matches!(&link.way, Way::Node(_, old) if *old == member));
-                same.cloned().unwrap_or_else(|| Link::new(member.node.clone(), Way::Node(directory.clone(), member)))
+                same.cloned()
+                    .unwrap_or_else(|| Link::new(member.node.clone(), Way::Node(directory.clone(), member)))
             };
             *links = directory.members().into_iter().map(link).collect();
         }
         if links.is_empty() {
-            return Err(Status::unavailable("the cluster runs no backend; see `kubectl -n grapnel describe daemonset`"));
+            return Err(Status::unavailable(
+                "the cluster runs no backend; see `kubectl -n grapnel describe daemonset`",
+            ));
         }
         Ok(links.clone())
     }
@@ -97,7 +103,9 @@ impl Link {
 
     /// Drops a connection on which no call will succeed any more.
     pub fn checked<T>(&self, result: Result<T, Status>) -> Result<T, Status> {
-        if result.as_ref().is_err_and(|status| matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied))
+        if result
+            .as_ref()
+            .is_err_and(|status| matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied))
             && let Ok(mut connection) = self.connection.try_lock()
         {
             *connection = None;

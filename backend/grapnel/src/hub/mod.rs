@@ -52,15 +52,22 @@ pub async fn connect(host: Host) -> Result<UnixStream> {
 
 impl Hub {
     /// Asks every host at once. One that is dead or slow holds up the answer only briefly.
-    async fn ask_all<T, F>(&self, ask: impl Fn(Client) -> F) -> Result<Vec<(String, Result<T, Status>)>, Status>
+    async fn ask_all<T, F>(
+        &self,
+        ask: impl Fn(Client) -> F,
+    ) -> Result<Vec<(String, Result<T, Status>)>, Status>
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
         let (links, started, ask) = (self.0.links()?, Instant::now(), &ask);
-        let mut answers: Vec<_> = links.iter().map(|link| (link.name.clone(), Err(Status::unavailable("it does not answer")))).collect();
+        let mut answers: Vec<_> = links
+            .iter()
+            .map(|link| (link.name.clone(), Err(Status::unavailable("it does not answer"))))
+            .collect();
         let mut asking = FuturesUnordered::new();
         for (index, link) in links.iter().enumerate() {
-            asking.push(async move { (index, async { link.checked(ask(link.client().await?).await) }.await) });
+            asking
+                .push(async move { (index, async { link.checked(ask(link.client().await?).await) }.await) });
         }
         let mut deadline = started + ANSWER_LIMIT;
         while let Ok(Some((index, answer))) = timeout_at(deadline, asking.next()).await {
@@ -73,7 +80,8 @@ impl Hub {
     }
 
     async fn list(&self) -> Result<VmList, Status> {
-        let lists = self.ask_all(|mut client| async move { client.list_vms(api::ListVmsRequest {}).await }).await?;
+        let lists =
+            self.ask_all(|mut client| async move { client.list_vms(api::ListVmsRequest {}).await }).await?;
         let list = merge(lists.iter().map(|(host, list)| (host, list)));
         if list.unreachable.len() == lists.len() {
             return Err(Status::unavailable(format!("no host can be reached{}", causes(&list.unreachable))));
@@ -94,7 +102,8 @@ impl Hub {
         };
         let (name, link) = found.ok_or_else(|| Status::unavailable("the hosts have changed; try again"))?;
         *vm = name;
-        let unreachable = |status| Status::unavailable(format!("{}: {}", link.name, describe_status(&status)));
+        let unreachable =
+            |status| Status::unavailable(format!("{}: {}", link.name, describe_status(&status)));
         Ok((link.client().await.map_err(unreachable)?, link))
     }
 
@@ -102,7 +111,10 @@ impl Hub {
         let list = self.list().await?;
         choose(wanted, &list.vms).cloned().map_err(|status| match &list.unreachable[..] {
             [] => status,
-            missing => Status::new(status.code(), format!("{}. Not every host was reached{}", status.message(), causes(missing))),
+            missing => Status::new(
+                status.code(),
+                format!("{}. Not every host was reached{}", status.message(), causes(missing)),
+            ),
         })
     }
 }
@@ -112,7 +124,9 @@ fn merge<'a>(lists: impl Iterator<Item = (&'a String, &'a Result<VmList, Status>
     for (host, list) in lists {
         match list {
             Ok(list) => all.vms.extend(list.vms.iter().map(|vm| on_host(vm.clone(), host))),
-            Err(status) => all.unreachable.push(Unreachable { host: host.clone(), reason: describe_status(status) }),
+            Err(status) => {
+                all.unreachable.push(Unreachable { host: host.clone(), reason: describe_status(status) })
+            }
         }
     }
     all.sorted()
@@ -124,5 +138,7 @@ fn on_host(vm: Vm, host: &str) -> Vm {
 }
 
 fn causes(hosts: &[Unreachable]) -> String {
-    printable(&String::from_iter(hosts.iter().take(3).map(|Unreachable { host, reason }| format!("; {host}: {reason}"))))
+    printable(&String::from_iter(
+        hosts.iter().take(3).map(|Unreachable { host, reason }| format!("; {host}: {reason}")),
+    ))
 }

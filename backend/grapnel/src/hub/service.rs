@@ -36,8 +36,10 @@ impl Grapnel for Hub {
 
     async fn watch_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
         self.0.links()?;
-        let open = |mut client: crate::client::Client| async move { client.watch_vms(api::ListVmsRequest {}).await };
-        let (mut reports, mut batch, mut lists) = (on_each_host(self.0.clone(), open), Vec::new(), BTreeMap::new());
+        let open =
+            |mut client: crate::client::Client| async move { client.watch_vms(api::ListVmsRequest {}).await };
+        let (mut reports, mut batch, mut lists) =
+            (on_each_host(self.0.clone(), open), Vec::new(), BTreeMap::new());
         streamed(|outbox| async move {
             while reports.recv_many(&mut batch, usize::MAX).await > 0 {
                 for (host, list) in batch.drain(..) {
@@ -84,13 +86,16 @@ impl Grapnel for Hub {
         if !request.get_ref().vm.is_empty() {
             return pass_on!(self, doctor, request).map(Response::new);
         }
-        let reports = self.ask_all(|mut client| async move { client.doctor(VmRequest::default()).await }).await?;
+        let reports =
+            self.ask_all(|mut client| async move { client.doctor(VmRequest::default()).await }).await?;
         let mut checks = Vec::new();
         for (host, report) in reports {
             let named = |check: api::Check| api::Check { name: format!("{host} {}", check.name), ..check };
             match report {
                 Ok(report) => checks.extend(report.checks.into_iter().map(named)),
-                Err(status) => checks.push(api::Check { name: host, passed: false, detail: describe_status(&status) }),
+                Err(status) => {
+                    checks.push(api::Check { name: host, passed: false, detail: describe_status(&status) })
+                }
             }
         }
         Ok(Response::new(api::DoctorReport { checks }))
@@ -104,7 +109,9 @@ impl Grapnel for Hub {
         let mut inputs = request.into_inner();
         let mut first = inputs.message().await?.unwrap_or_default();
         let (mut client, link) = self.route(&mut first.vm).await?;
-        link.checked(client.feed_log(after(first, inputs)).await).map(|_| Response::new(Done {})).map_err(plain)
+        link.checked(client.feed_log(after(first, inputs)).await)
+            .map(|_| Response::new(Done {}))
+            .map_err(plain)
     }
 
     async fn report_failure(&self, request: Request<api::ReportRequest>) -> Answer<Done> {
@@ -119,7 +126,10 @@ impl Grapnel for Hub {
         pass_on!(self, dismiss_failure, request).map(Response::new)
     }
 
-    async fn next_failure(&self, request: Request<api::NextFailureRequest>) -> Answer<Self::NextFailureStream> {
+    async fn next_failure(
+        &self,
+        request: Request<api::NextFailureRequest>,
+    ) -> Answer<Self::NextFailureStream> {
         let (request, began) = (request.into_inner(), Instant::now());
         request.parsed_pattern()?;
         let mut reports = on_each_host(self.0.clone(), move |mut client| {
@@ -131,7 +141,9 @@ impl Grapnel for Hub {
             // A host that is missing may yet come back.
             while let Some((host, report)) = reports.recv().await {
                 if let Some(Ok(api::CaughtFailure { vm, failure })) = report {
-                    let _ = outbox.send(Ok(api::CaughtFailure { vm: vm.map(|vm| on_host(vm, &host)), failure })).await;
+                    let _ = outbox
+                        .send(Ok(api::CaughtFailure { vm: vm.map(|vm| on_host(vm, &host)), failure }))
+                        .await;
                     break;
                 }
             }

@@ -28,7 +28,7 @@ pub fn on_each_host<T, F>(
 ) -> mpsc::Receiver<Report<T>>
 where
     T: Send + 'static,
-    F: Future<Output = Result<Response<Streaming<T>>, Status>> + Send,
+    F: Future<Output = Result<Response<Streaming<T>>, Status>> + Send + 'static,
 {
     let (reports, receiver) = mpsc::channel(64);
     tokio::spawn(async move {
@@ -83,7 +83,9 @@ where
         };
         match link.checked(attempt.await) {
             // A login's end is routine, if the next one works.
-            Err(status) if status.code() != tonic::Code::Unauthenticated || pause > FIRST_RETRY => report(Err(status)).await,
+            Err(status) if status.code() != tonic::Code::Unauthenticated || pause > FIRST_RETRY => {
+                report(Err(status)).await
+            }
             _ => {}
         }
         sleep(pause).await;

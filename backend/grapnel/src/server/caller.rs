@@ -54,7 +54,9 @@ impl Caller {
     pub async fn keep_theirs(&self, mut vms: Vec<Found>) -> Result<Vec<Found>, Status> {
         self.admit()?;
         match self {
-            Self::Local(_, patterns) => vms.retain(|found| patterns.iter().any(|pattern| pattern.matches(&found.vm.name))),
+            Self::Local(_, patterns) => {
+                vms.retain(|found| patterns.iter().any(|pattern| pattern.matches(&found.vm.name)))
+            }
             Self::Cluster(user, own_pod) => {
                 // A VM in no pod is for those who could be root on its node anyway.
                 let pod = |found: &Found| found.pod.as_ref().map_or(own_pod, |pod| &pod.name).clone();
@@ -69,7 +71,9 @@ impl Caller {
 
     /// Opens a file for reading, with the caller's rights and not ours.
     pub async fn open(&self, path: &Path) -> Result<File> {
-        let &Self::Local(account, _) = self else { bail!("only a user of the backend's host can name a file on it") };
+        let &Self::Local(account, _) = self else {
+            bail!("only a user of the backend's host can name a file on it")
+        };
         let (path, (done, opened)) = (path.to_owned(), oneshot::channel());
         // To the kernel, credentials belong to a thread, and this one ends with them.
         std::thread::Builder::new().spawn(move || done.send(account.become_and_open(&path)))?;

@@ -48,7 +48,9 @@ impl Access {
     }
 
     fn identify(&self, stream: &UnixStream) -> Caller {
-        let Ok(peer) = stream.peer_cred() else { return Caller::Stranger("the backend cannot tell who you are".into()) };
+        let Ok(peer) = stream.peer_cred() else {
+            return Caller::Stranger("the backend cannot tell who you are".into());
+        };
         let account = Account { uid: peer.uid(), gid: peer.gid() };
         let grants = self.grants.iter().filter(|(uid, _)| *uid == account.uid);
         match Vec::from_iter(grants.map(|(_, pattern)| pattern.clone())) {
@@ -94,7 +96,8 @@ pub async fn serve_tls(listener: TcpListener, node: Arc<Node>, backend: Arc<Back
 async fn attend(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, session: Session) {
     static STRANGERS: Semaphore = Semaphore::const_new(MAX_STRANGERS);
     let (Session { backend, caller }, is_stranger) = (session.clone(), session.caller.admit().is_err());
-    let serving = api::serve(stream, session, move || caller.admit().inspect(|()| backend.activity.send_replace(())));
+    let serving =
+        api::serve(stream, session, move || caller.admit().inspect(|()| backend.activity.send_replace(())));
     if !is_stranger {
         serving.await;
     } else if let Ok(_place) = STRANGERS.try_acquire() {

@@ -118,7 +118,9 @@ impl Fleet {
 
     fn identify(&self, id: String, pid: u32, old: Option<&Arc<Instance>>) -> Option<Instance> {
         let identity = identify(pid, &self.functions).ok()?;
-        let place = |identity: &Identity| (identity.pod_uid.clone(), identity.name.clone(), identity.platform.clone());
+        let place = |identity: &Identity| {
+            (identity.pod_uid.clone(), identity.name.clone(), identity.platform.clone())
+        };
         let log = match old.filter(|old| place(&old.identity) == place(&identity)) {
             Some(old) => old.log.clone(),
             None => self.follower.follow(log_sources(pid, &identity)),

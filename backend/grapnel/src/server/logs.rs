@@ -50,7 +50,10 @@ impl Session {
         Ok(())
     }
 
-    pub async fn await_failure(&self, request: api::NextFailureRequest) -> Answer<Answers<api::CaughtFailure>> {
+    pub async fn await_failure(
+        &self,
+        request: api::NextFailureRequest,
+    ) -> Answer<Answers<api::CaughtFailure>> {
         let mut vigil = Vigil {
             session: self.clone(),
             pattern: request.parsed_pattern()?,
@@ -108,7 +111,9 @@ impl Vigil {
             let log = &found.instance.log;
             let next = log.next_failure(self.pattern.clone(), matches!(past, Past::All));
             let missed = log.failures().into_iter().next().filter(|failure| match past {
-                Past::Within(time) => self.pattern.is_none() && failure.last_seen.elapsed().is_ok_and(|age| age < time),
+                Past::Within(time) => {
+                    self.pattern.is_none() && failure.last_seen.elapsed().is_ok_and(|age| age < time)
+                }
                 Past::All => false,
             });
             self.met.insert(found.vm.id.clone());
@@ -137,5 +142,9 @@ pub fn whole(failure: &Failure) -> api::Failure {
         function: function.clone(),
         text_line: *text_line,
     };
-    api::Failure { text: failure.text.clone(), frames: failure.frames.iter().map(frame).collect(), ..summary(failure) }
+    api::Failure {
+        text: failure.text.clone(),
+        frames: failure.frames.iter().map(frame).collect(),
+        ..summary(failure)
+    }
 }

@@ -63,7 +63,13 @@ pub struct Options {
     #[arg(long, value_name = "NAME", help_heading = "Kubernetes")]
     pod: Option<String>,
     /// The address that they connect to
-    #[arg(long, value_name = "IP", default_value = "127.0.0.1", requires = "pod", help_heading = "Kubernetes")]
+    #[arg(
+        long,
+        value_name = "IP",
+        default_value = "127.0.0.1",
+        requires = "pod",
+        help_heading = "Kubernetes"
+    )]
     address: IpAddr,
     /// The port that they connect to; 0 takes a free one
     #[arg(long, default_value_t = 7474, requires = "pod", help_heading = "Kubernetes")]
@@ -108,7 +114,8 @@ pub async fn serve(options: Options, host: &Host) -> Result<()> {
         Some(pod) => Some(join_cluster(pod, options.address, options.port).await?),
         None => None,
     };
-    let (node, attachments) = (cluster.as_ref().map(|(node, _)| node.clone()), Arc::new(Attachments::new(options.idle)?));
+    let (node, attachments) =
+        (cluster.as_ref().map(|(node, _)| node.clone()), Arc::new(Attachments::new(options.idle)?));
     let follower = Follower::start(options.pattern).context("cannot follow logs")?;
     let backend = Arc::new(Backend {
         fleet: Fleet::start(follower, options.function_pattern.unwrap_or_default()),

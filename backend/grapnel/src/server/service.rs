@@ -33,7 +33,8 @@ impl Session {
         let image = (!request.image.is_empty()).then_some(Path::new(&request.image));
         let progress = |stage: &str| tell(News::Stage(stage.into()));
         let attach = async || {
-            let attachment = backend.attachments.get(backend.fleet.inventory().await?, vm, caller, image).await?;
+            let attachment =
+                backend.attachments.get(backend.fleet.inventory().await?, vm, caller, image).await?;
             let user = caller.to_string();
             let (channel, warnings) =
                 tokio::join!(attachment.ready(progress), backend.holds.keep_while_attached(&found, &user));
@@ -58,7 +59,11 @@ impl Session {
 
     async fn detach_from(&self, Found { vm, .. }: &Found) -> Result<bool, Status> {
         let inventory = self.backend.fleet.inventory().await.map_err(failed)?;
-        self.backend.attachments.detach(inventory, vm.clone(), &self.caller).await.map_err(|error| vm.failed(error))
+        self.backend
+            .attachments
+            .detach(inventory, vm.clone(), &self.caller)
+            .await
+            .map_err(|error| vm.failed(error))
     }
 }
 
@@ -154,19 +159,27 @@ impl Grapnel for Session {
 
     async fn list_failures(&self, request: Request<VmRequest>) -> Answer<api::FailureList> {
         let failures = self.find(&request.get_ref().vm).await?.instance.log.failures();
-        Ok(Response::new(api::FailureList { failures: failures.iter().map(|failure| logs::whole(failure)).collect() }))
+        Ok(Response::new(api::FailureList {
+            failures: failures.iter().map(|failure| logs::whole(failure)).collect(),
+        }))
     }
 
     async fn dismiss_failure(&self, request: Request<api::DismissRequest>) -> Answer<Done> {
         let (found, id) = (self.find(&request.get_ref().vm).await?, request.get_ref().id.trim());
         self.audit(&found, "dismiss");
         if !found.instance.log.dismiss((!id.is_empty()).then_some(id)) && !id.is_empty() {
-            return Err(Status::not_found(format!("{} has no failure {id:?}; see `grapnel failures`", found.vm.name)));
+            return Err(Status::not_found(format!(
+                "{} has no failure {id:?}; see `grapnel failures`",
+                found.vm.name
+            )));
         }
         Ok(Response::new(Done {}))
     }
 
-    async fn next_failure(&self, request: Request<api::NextFailureRequest>) -> Answer<Self::NextFailureStream> {
+    async fn next_failure(
+        &self,
+        request: Request<api::NextFailureRequest>,
+    ) -> Answer<Self::NextFailureStream> {
         self.await_failure(request.into_inner()).await
     }
 
@@ -196,6 +209,8 @@ impl Grapnel for Session {
 }
 
 /// For work that a client's leaving must not cut in half.
-async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T, Status>> + Send + 'static) -> Answer<T> {
+async fn to_the_end<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Status>> + Send + 'static,
+) -> Answer<T> {
     tokio::spawn(work).await.map_err(|error| failed(error.into()))?.map(Response::new)
 }

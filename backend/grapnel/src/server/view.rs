@@ -60,7 +60,8 @@ impl Session {
         let mut candidates = self.visible(&census, |vm| vm.is_called(wanted)).await?;
         if candidates.is_empty() {
             if wanted.trim().parse().is_ok_and(|pid| Hypervisor::open(pid).is_ok()) {
-                let message = format!("process {wanted} is not a KVM VM that you can use; see `grapnel list`");
+                let message =
+                    format!("process {wanted} is not a KVM VM that you can use; see `grapnel list`");
                 return Err(Status::not_found(message));
             }
             // For the message to list.
@@ -79,7 +80,11 @@ impl Session {
     }
 
     /// Of the VMs that pass `test`, those that the caller may use. To them, no others exist.
-    pub async fn visible(&self, census: &Census, test: impl Fn(&api::Vm) -> bool) -> Result<Vec<Found>, Status> {
+    pub async fn visible(
+        &self,
+        census: &Census,
+        test: impl Fn(&api::Vm) -> bool,
+    ) -> Result<Vec<Found>, Status> {
         self.caller.keep_theirs(self.backend.describe_all(census, test)).await
     }
 }

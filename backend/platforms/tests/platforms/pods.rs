@@ -1,6 +1,5 @@
 use std::time::Instant;
 
-use grapnel_logs::Source;
 use serde_json::json;
 
 use crate::tree::{OTHER_UID, Tree, UID, UPTIME_SECONDS, assert_aliases, summary, systemd_cgroup};
@@ -72,12 +71,6 @@ fn names_are_printable_and_bounded() {
     assert_eq!(identity.name, "qemu-10");
     assert_eq!(identity.aliases.len(), 64);
     assert!(identity.aliases.iter().all(|alias| alias.len() == 128 && alias.starts_with("[2J")));
-}
-
-#[test]
-fn the_api_servers_names_give_the_same_directory() {
-    let Source::Pod(directory) = grapnel_platforms::pod_log_source("shop", "cart", UID) else { panic!() };
-    assert_eq!(directory.to_str().unwrap(), format!("/var/log/pods/shop_cart_{UID}"));
 }
 
 #[test]

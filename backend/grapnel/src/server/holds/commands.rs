@@ -56,7 +56,8 @@ impl CommandHold {
             self.releaser = Some(releaser.spawn().context("cannot run sh")?);
         }
         let seconds = expiry.duration_since(SystemTime::now()).unwrap_or_default().as_secs();
-        self.run("hold", self.commands.hold.as_deref(), ("GRAPNEL_HOLD_SECONDS", &seconds.to_string())).await?;
+        self.run("hold", self.commands.hold.as_deref(), ("GRAPNEL_HOLD_SECONDS", &seconds.to_string()))
+            .await?;
         if terms.in_traffic != self.in_traffic {
             let traffic = if terms.in_traffic { "in" } else { "out" };
             self.run("traffic", self.commands.traffic.as_deref(), ("GRAPNEL_TRAFFIC", traffic)).await?;

@@ -69,7 +69,9 @@ impl Holds {
             _ if hold.is_some() && (in_traffic || traffic.is_some()) => None,
             _ if hold.is_some() => Some("the backend has no --traffic-command".into()),
             Some(cause) => cause.clone(),
-            None => Some("it is in no pod that the backend knows, and the backend has no --hold-command".into()),
+            None => {
+                Some("it is in no pod that the backend knows, and the backend has no --hold-command".into())
+            }
         }
     }
 
@@ -78,7 +80,12 @@ impl Holds {
         let Terms { by, until, in_traffic } = hold.terms();
         let until_ms = until.filter(|_| hold.is_timed()).map(to_millis);
         let trouble = hold.trouble().map(|cause| format!("its hold cannot be renewed: {cause}"));
-        Some(api::HoldState { by, until_ms, in_traffic, warnings: trouble.into_iter().chain(dangers(pod)).collect() })
+        Some(api::HoldState {
+            by,
+            until_ms,
+            in_traffic,
+            warnings: trouble.into_iter().chain(dangers(pod)).collect(),
+        })
     }
 
     /// Holds the VM for as long as it is attached, where its platform allows. Gives what can still end it.
@@ -98,11 +105,18 @@ impl Holds {
         cause.map(|cause| format!("it is not held: {cause}")).into_iter().chain(dangers(pod)).collect()
     }
 
-    pub async fn hold(&self, found: &Found, request: &api::HoldRequest, user: &str) -> Result<api::HoldState, Status> {
+    pub async fn hold(
+        &self,
+        found: &Found,
+        request: &api::HoldRequest,
+        user: &str,
+    ) -> Result<api::HoldState, Status> {
         let (pod, name) = (found.pod.as_deref(), &found.vm.name);
         let time = request.seconds.map(|seconds| Duration::from_secs(seconds.into()));
         if time.is_some_and(|time| time.is_zero() || time > MAX_HOLD) {
-            return Err(Status::invalid_argument("a hold lasts from a second to 24 hours, and can be made longer later"));
+            return Err(Status::invalid_argument(
+                "a hold lasts from a second to 24 hours, and can be made longer later",
+            ));
         }
         if let Some(cause) = self.refusal(pod, request.in_traffic.unwrap_or(true)) {
             let act = if request.in_traffic == Some(false) { "taken out of traffic" } else { "held" };
@@ -118,7 +132,9 @@ impl Holds {
                 terms.in_traffic = request.in_traffic.unwrap_or(terms.in_traffic);
             });
             if changed.await.map_err(|error| found.vm.failed(error.context("cannot hold it")))? {
-                return self.state(&found.instance, pod).ok_or_else(|| found.vm.failed(anyhow!("it was released")));
+                return self
+                    .state(&found.instance, pod)
+                    .ok_or_else(|| found.vm.failed(anyhow!("it was released")));
             }
         }
     }
@@ -156,7 +172,8 @@ impl Holds {
         let guard = ADMISSION.lock().await;
         let table = lock(&self.table);
         let others = table.values().filter(|other| other.function == hold.function && other.is_timed());
-        let others: Vec<_> = others.filter(|other| !other.is_released()).map(|other| other.name.as_str()).collect();
+        let others: Vec<_> =
+            others.filter(|other| !other.is_released()).map(|other| other.name.as_str()).collect();
         if hold.is_timed() || others.len() < self.options.max_holds {
             return Ok(guard);
         }
@@ -170,12 +187,14 @@ impl Holds {
 
     fn find(&self, instance: &Instance, pod: Option<&Pod>) -> Option<Arc<Hold>> {
         let table = lock(&self.table);
-        let mut holds = pod.map(|pod| &pod.uid).into_iter().chain([&instance.id]).filter_map(|key| table.get(key));
+        let mut holds =
+            pod.map(|pod| &pod.uid).into_iter().chain([&instance.id]).filter_map(|key| table.get(key));
         holds.find(|hold| !hold.is_released()).cloned()
     }
 
     fn find_or_start(&self, found: &Found, terms: Terms) -> Arc<Hold> {
-        let hold = self.find(&found.instance, found.pod.as_deref()).unwrap_or_else(|| self.start(found, terms));
+        let hold =
+            self.find(&found.instance, found.pod.as_deref()).unwrap_or_else(|| self.start(found, terms));
         hold.cover(&found.instance);
         hold
     }
@@ -184,7 +203,9 @@ impl Holds {
         let pod = pod.as_ref().filter(|pod| pod.unholdable.is_none());
         let (key, grip) = match pod.zip(self.node.as_ref()) {
             Some((pod, node)) => (pod.uid.clone(), Grip::Pod(node.hold(pod))),
-            None => (vm.id.clone(), Grip::Commands(CommandHold::new(self.options.commands.clone(), vm).into())),
+            None => {
+                (vm.id.clone(), Grip::Commands(CommandHold::new(self.options.commands.clone(), vm).into()))
+            }
         };
         let function = (vm.namespace.clone(), vm.function.clone());
         let hold = Arc::new(Hold::new(vm.name.clone(), function, grip, terms, self.options.hold_lease));
