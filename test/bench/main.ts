@@ -5,6 +5,7 @@ import { missing, startHost } from "../lab";
 import { keyOf } from "../lab/command-line";
 import { measureConsole } from "./console";
 import { type Part, race } from "./contest";
+import { measureFleet } from "./fleet";
 import { java } from "./java";
 import { go, native } from "./native";
 import { node } from "./node";
@@ -12,6 +13,7 @@ import { python } from "./python";
 
 const PARTS = {
   console: measureConsole,
+  fleet: measureFleet,
   native: race(native),
   go: race(go),
   node: race(node),

@@ -22,6 +22,7 @@ import {
   type Vm,
 } from "../lab";
 import { DapClient } from "./dap-client";
+import { Workbench } from "./editor-page";
 import { assertHealthy, type Listed } from "./rig";
 
 describe("in a Kubernetes cluster", { skip: noKubernetes }, () => {
@@ -153,6 +154,26 @@ describe("in a Kubernetes cluster", { skip: noKubernetes }, () => {
     await eventually("one replica is left", async () => (await pods()).length === 1);
     pod = (await pods())[0]!;
     assert.deepEqual(await owners(), ["ReplicaSet"]);
+  });
+
+  it("in VS Code, a toggle catches the failure, and a click releases the replica", async (t) => {
+    const ui = await Workbench.start(t, "k8s://", alice);
+    const vm = cluster.kubelet.vms.get(pod)!;
+    await ui.moveViewAside();
+    await ui.clickRowButton("shop/checkout", "Attach on Failure");
+    await ui.row("shop/checkout").getByText("attaches on failure").waitFor();
+    await vm.invoke(vm.sample.bad.event);
+    await ui.notification(`${pod} has failed, and is held`).waitFor();
+    await ui
+      .row(pod)
+      .getByText(/held until .*in traffic/)
+      .waitFor();
+    await ui.row(pod).hover();
+    await ui.screenshot("cluster");
+    await ui.clickRowButton(pod, "Release");
+    await ui.row(pod).getByText("held").waitFor({ state: "hidden" });
+    await eventually("one replica is left", async () => (await pods()).length === 1);
+    pod = (await pods())[0]!;
   });
 
   it("a backend can run code on no other node", async () => {

@@ -14,14 +14,18 @@ export class Workbench {
   ) {}
 
   /** A new window on the sample functions. Start it first, so that its last screenshot has the VMs. */
-  static async start(t: TestContext, address: string, PATH = process.env.PATH): Promise<Workbench> {
+  static async start(
+    t: TestContext,
+    address: string,
+    variables: NodeJS.ProcessEnv = {},
+  ): Promise<Workbench> {
     const settings = {
       "grapnel.host": address,
       "workbench.colorTheme": "Dark Modern",
       "editor.minimap.enabled": false,
     };
     // Unless it was started from a command line, VS Code takes its PATH from a login shell.
-    const env = { PATH, VSCODE_CLI: "1" };
+    const env = { ...variables, VSCODE_CLI: "1" };
     const editor = await startEditor({ workspace: functions, settings, env });
     const opening = Workbench.open(editor.url);
     t.after(() => opening.then((workbench) => workbench.close(t.name)).finally(editor.stop));
@@ -145,6 +149,23 @@ export class Workbench {
     await this.picker.getByRole("textbox").fill(`${name}:${line}`);
     await this.choice(name).click();
     await this.statusBar.getByText(`Ln ${line},`).waitFor();
+  }
+
+  lens(title: string | RegExp): Locator {
+    return this.page.locator(".codelens-decoration a", { hasText: title });
+  }
+
+  /** The underline of a diagnostic in the editor. */
+  get squiggle(): Locator {
+    return this.page.locator(".squiggly-error");
+  }
+
+  async followLink(text: string | RegExp): Promise<void> {
+    const link = this.page
+      .locator(".view-line", { hasText: text })
+      .locator(".detected-link")
+      .first();
+    await link.click({ modifiers: ["Control"] });
   }
 
   /** Sets a breakpoint on the cursor's line. */

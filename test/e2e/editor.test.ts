@@ -103,6 +103,24 @@ test("one click catches a Python failure, whose event is saved; then a breakpoin
   await assertAnswers(vm);
 });
 
+test("a failure opens with its frames, and its line offers the debugger", async (t) => {
+  const ui = await Workbench.start(t, rig.backend.address);
+  const vm = await startVm(t, { name: "payroll-7", function: "python" });
+  await vm.invoke(vm.sample.bad.event);
+  await ui.row("payroll", "function").getByText("1 of 1 replica failing").waitFor();
+  await ui.row(vm.name, "failing").click();
+  await ui.view.getByRole("treeitem", { name: ", failure," }).click();
+  await ui.page.getByText(/failed.like.this.once/).waitFor();
+  await ui.screenshot("failure-page");
+  await ui.followLink(basename(vm.sample.source));
+  await ui.statusBar.getByText(`Ln ${markedLine(vm.sample, "fails")},`).waitFor();
+  await ui.squiggle.first().waitFor();
+  await ui.lens(/Failed.once/).waitFor();
+  await ui.screenshot("failure-lens");
+  await ui.lens(/Attach.Debugger/).click();
+  await ui.debugToolBar.waitFor();
+});
+
 test("the user picks among several functions, saves a core, and opens it after Stop", async (t) => {
   const ui = await Workbench.start(t, rig.backend.address);
   const vm = await startVm(t, { name: "two-functions", function: "c", ssh: true });
@@ -142,7 +160,7 @@ test("the user picks among several functions, saves a core, and opens it after S
 
 test("over ssh, terminals are independent and follow their size", async (t) => {
   const { url, env } = await serveSsh(rig.host);
-  const ui = await Workbench.start(t, url, env.PATH);
+  const ui = await Workbench.start(t, url, env);
   const vm = await startVm(t, { name: "remote" });
 
   await ui.clickRowButton(vm.name, "Open Terminal");
@@ -184,7 +202,7 @@ test("without a backend, one is offered under sudo, and followed as it comes and
   // The real sudo would start a backend on this machine, not on the lab's host.
   const sudo = '#!/bin/sh\nprintf "<%s>" "$@"; echo; echo "sudo: refused"; exit 1\n';
   await writeFile(join(directory, "sudo"), sudo, { mode: 0o755 });
-  const ui = await Workbench.start(t, socket, `${directory}:${process.env.PATH ?? ""}`);
+  const ui = await Workbench.start(t, socket, { PATH: `${directory}:${process.env.PATH ?? ""}` });
   const vm = await startVm(t, { name: "waiting" });
   const start = ui.view.getByRole("button", { name: "Start Backend" });
 

@@ -2,11 +2,13 @@
 //!
 //! - `stopwatch output COMMAND…` times the command until its first output.
 //! - `stopwatch echo COUNT COMMAND…` runs a remote shell on a pty, and times COUNT keys through `cat` there.
+//! - `stopwatch react FILE TEXT COMMAND…` adds the text to the file once the command has written to
+//!   stderr, and times the command's first output from then.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 fn main() -> io::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -15,7 +17,10 @@ fn main() -> io::Result<()> {
         ["echo", count, program, ref rest @ ..] => {
             time_echoes(count.parse().map_err(io::Error::other)?, Command::new(program).args(rest))
         }
-        _ => Err(io::Error::other("usage: stopwatch output COMMAND... | echo COUNT COMMAND...")),
+        ["react", file, text, program, ref rest @ ..] => {
+            time_reaction(file, text, Command::new(program).args(rest))
+        }
+        _ => Err(io::Error::other("usage: stopwatch {output | echo COUNT | react FILE TEXT} COMMAND...")),
     }
 }
 
@@ -28,6 +33,21 @@ fn time_output(command: &mut Command) -> io::Result<()> {
     println!("{}", start.elapsed().as_micros());
     io::copy(&mut output, &mut io::sink())?;
     if child.wait()?.success() { Ok(()) } else { Err(io::Error::other("the command failed")) }
+}
+
+fn time_reaction(file: &str, text: &str, command: &mut Command) -> io::Result<()> {
+    let ((mut output, stdout), (mut said, stderr)) = (io::pipe()?, io::pipe()?);
+    let mut child = command.stdout(stdout).stderr(stderr).spawn()?;
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    said.read_exact(&mut [0])?;
+    // For the command to fall idle.
+    std::thread::sleep(Duration::from_secs(1));
+    let (mut file, start) = (File::options().append(true).open(file)?, Instant::now());
+    file.write_all(text.as_bytes())?;
+    output.read_exact(&mut [0])?;
+    println!("{}", start.elapsed().as_micros());
+    child.kill()?;
+    child.wait().map(drop)
 }
 
 fn time_echoes(count: usize, command: &mut Command) -> io::Result<()> {
