@@ -29,7 +29,7 @@ export function summary(vm: Vm): string {
     holdOf(vm),
     vm.state === VmState.PAUSED && "paused",
     vm.host,
-    (isFailing(vm) && vm.failures[0]?.headline) || hardware(vm),
+    isFailing(vm) ? vm.failures[0]?.headline : hardware(vm),
   ]
     .filter(Boolean)
     .join(" · ");

@@ -13,7 +13,7 @@ import { cached } from "../../lab/cache";
 import { condaPrefix } from "../../lab/conda";
 import { unpack } from "../../lab/debian";
 import { dist } from "../../lab/paths";
-import { type Argv, exitStatus, output, run, step, which } from "../../lab/process";
+import { type Argv, exitStatus, output, run, which } from "../../lab/process";
 
 const SUBJECT = join(__dirname, "subject.py");
 const USHER = "usr/bin/grapnel-usher";
