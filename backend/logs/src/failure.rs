@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime};
 
-use crate::pattern::expressions;
+use crate::expression::expressions;
 use crate::recognise::{Event, frames};
 
 const MAX_HEADLINE_CHARS: usize = 300;
@@ -42,7 +42,7 @@ expressions! {
         r" *-?[\w-]*\d[\w-]*(?:[.:,+]\d\w*)*",
         r" *\b[a-f]{6,}\b",
         r" *\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|AM|PM)\b",
-        r#"(?i-u:(?:request|trace|correlation)[_-]?id)"?[:=] ?"?[\w-]+"#,
+        r#"(?i:(?:request|trace|correlation)[_-]?id)"?[:=] ?"?[\w-]+"#,
     ];
 }
 
@@ -70,7 +70,7 @@ fn group_id(headline: &str, innermost: Option<&Frame>) -> String {
     let mut start = 0;
     // The digit in a class such as `S3Error` is part of its name.
     let is_class = |word: &str| word.ends_with("Error") || word.ends_with("Exception");
-    for incidental in INCIDENTAL.find_iter(headline).filter(|found| !is_class(found.as_str())) {
+    for incidental in INCIDENTAL.find_iter(headline).filter(|found| !is_class(&headline[found.range()])) {
         hasher.write(&headline.as_bytes()[start..incidental.start()]);
         start = incidental.end();
     }

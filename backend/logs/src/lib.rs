@@ -7,6 +7,7 @@
 mod board;
 mod clock;
 mod detector;
+mod expression;
 mod failure;
 mod files;
 mod follower;

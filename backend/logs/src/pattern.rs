@@ -1,4 +1,4 @@
-//! Regular expressions: the users', and our own.
+//! The users' regular expressions.
 
 use std::str::FromStr;
 
@@ -48,20 +48,3 @@ impl FromStr for Pattern {
         }
     }
 }
-
-/// Compiles one of our own expressions, in which `\w`, `\d` and `\b` know only ASCII. Unicode's
-/// are large, and would let a guest force the slowest engine.
-pub fn built_in(source: &str) -> Regex {
-    let source = source.replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]").replace(r"\b", r"(?-u:\b)");
-    Regex::new(&source).expect("a built-in expression is valid")
-}
-
-/// Declares statics for `built_in` expressions, each given as a list of alternatives.
-macro_rules! expressions {
-    ($($(#[$doc:meta])* $name:ident = [$($alternative:expr),+ $(,)?];)+) => {$(
-        $(#[$doc])*
-        static $name: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| $crate::pattern::built_in(&[$($alternative),+].join("|")));
-    )+};
-}
-pub(crate) use expressions;

@@ -13,6 +13,7 @@ pub enum Source {
     Pod(PathBuf),
     /// vHive's own log, opened for reading, in which the lines of all its VMs are mixed.
     Vhive { log: File, vm_id: String },
-    /// The journal's entries whose `field` has this value, such as `_PID` and `412`.
+    /// The journal's entries whose `field` has this value, such as `_PID` and `412`. Only those of
+    /// this boot count and, for `_PID`, of the process that has the id now.
     Journal { field: &'static str, value: String },
 }

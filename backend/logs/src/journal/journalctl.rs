@@ -38,6 +38,11 @@ impl Entry {
         SystemTime::UNIX_EPOCH + Duration::from_micros(self.position.micros)
     }
 
+    /// When it was received, on this boot's monotonic clock.
+    pub fn uptime(&self) -> Option<Duration> {
+        self.field("__MONOTONIC_TIMESTAMP")?.parse().ok().map(Duration::from_micros)
+    }
+
     /// The message, as its writer sent it.
     pub fn output(&self) -> Vec<u8> {
         let mut output = match &self.fields["MESSAGE"] {
@@ -59,14 +64,14 @@ impl Entry {
 pub struct Journalctl(Child);
 
 impl Journalctl {
-    /// Prints every entry from `micros` on, as it comes.
+    /// Prints every entry of this boot from `micros` on, as it comes.
     pub fn follow(micros: u64) -> io::Result<(Self, ChildStdout)> {
         Self::start(&["--follow", "--no-tail", &format!("--since=@{}", micros / 1_000_000)])
     }
 
     /// Calls `each` with the last entries of this boot whose `field` has `value`.
     pub fn recent(field: &str, value: &str, each: impl FnMut(Entry)) {
-        match Self::start(&["--boot", TAIL_ENTRIES, "--", &format!("{field}={value}")]) {
+        match Self::start(&[TAIL_ENTRIES, "--", &format!("{field}={value}")]) {
             Ok((_child, output)) => read_entries(output, each),
             Err(error) => tracing::debug!("cannot run journalctl: {error}"),
         }
@@ -76,6 +81,8 @@ impl Journalctl {
         let mut child = Command::new("journalctl")
             // Without --all, a long message is printed as null.
             .args(["--output=json", "--all", "--quiet", "--no-pager"])
+            // A process id means nothing in another boot, whose clock may have been ahead.
+            .arg("--boot")
             .args(arguments)
             .env("SYSTEMD_COLORS", "0")
             .stdin(Stdio::null())
@@ -104,6 +111,32 @@ pub fn read_entries(mut output: ChildStdout, mut each: impl FnMut(Entry)) {
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             _ => return,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::Entry;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn an_entry_gives_back_its_message_unless_it_is_cut(mut message: Vec<u8>, cut: prop::sample::Index) {
+            message.push(b'\n');
+            let field = str::from_utf8(&message).map_or(json!(message), |text| json!(text));
+            let entry = json!({ "__CURSOR": "c", "__REALTIME_TIMESTAMP": "1", "MESSAGE": field }).to_string();
+            prop_assert_eq!(Entry::parse(entry.as_bytes()).unwrap().output(), message);
+            prop_assert!(Entry::parse(&entry.as_bytes()[..cut.index(entry.len())]).is_none());
         }
     }
 }

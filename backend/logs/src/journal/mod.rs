@@ -3,6 +3,7 @@
 //! It has a thread of its own, because queries for past entries can be slow.
 
 mod journalctl;
+mod process;
 mod subscription;
 
 use std::process::ChildStdout;

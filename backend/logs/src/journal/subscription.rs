@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::journalctl::{Entry, Journalctl, Position};
+use super::process;
 use crate::board::Written;
 use crate::outlet::{Outlet, Request};
 use crate::stream::Stream;
@@ -12,6 +14,8 @@ pub struct Subscription {
     pub outlet: Arc<Outlet>,
     pub field: &'static str,
     pub value: String,
+    /// Entries from before this uptime are another process's.
+    start: Option<Duration>,
     stream: Stream,
     last: Option<Position>,
     /// The entries now coming may start before `last`.
@@ -21,13 +25,27 @@ pub struct Subscription {
 impl Subscription {
     /// Reads the VM's past entries.
     pub fn new(outlet: Arc<Outlet>, field: &'static str, value: String) -> Self {
+        let start = (field == "_PID").then(|| process::start_time(&value)).flatten();
         let (stream, mut last) = (Stream::new(&outlet), None);
-        Journalctl::recent(field, &value, |entry| {
-            stream.write(&entry.output(), Written::Earlier(entry.time()));
+        let new = Self { outlet, field, value, start, stream, last: None, rewound: true };
+        new.recent(|entry| {
+            new.stream.write(&entry.output(), Written::Earlier(entry.time()));
             last = Some(entry.position);
         });
-        stream.settle();
-        Self { outlet, field, value, stream, last, rewound: true }
+        new.stream.settle();
+        Self { last, ..new }
+    }
+
+    fn owns(&self, entry: &Entry) -> bool {
+        entry.field(self.field) == Some(&self.value) && self.start <= entry.uptime()
+    }
+
+    fn recent(&self, mut each: impl FnMut(Entry)) {
+        Journalctl::recent(self.field, &self.value, |entry| {
+            if self.owns(&entry) {
+                each(entry);
+            }
+        });
     }
 
     pub fn rewind(&mut self) {
@@ -35,7 +53,7 @@ impl Subscription {
     }
 
     pub fn offer(&mut self, entry: &Entry) {
-        if entry.field(self.field) != Some(&self.value) {
+        if !self.owns(entry) {
             return;
         }
         if self.rewound {
@@ -53,7 +71,7 @@ impl Subscription {
     pub fn send_tail(&self, request: &Request) {
         request.send_tail(|transcript| {
             let (stream, mut order) = (Stream::new(transcript), Ordering::Less);
-            Journalctl::recent(self.field, &self.value, |entry| {
+            self.recent(|entry| {
                 order = if order == Ordering::Less { self.compare(&entry) } else { Ordering::Greater };
                 if order != Ordering::Greater {
                     stream.write(&entry.output(), Written::Now);

@@ -1,10 +1,10 @@
 //! Gathers the lines that belong to one failure.
 
 use super::level::has_level;
-use super::opening::{Form, Opening, kernel_message, opening};
+use super::opening::{Form, Opening, kernel_message, opening, without_relay};
 use super::record;
 use super::transcript::{MAX_LINE_BYTES, Transcript};
-use crate::pattern::expressions;
+use crate::expression::expressions;
 use crate::text::{first_bytes, printable};
 
 /// How many lines of no known shape, such as those of a long message, may lie within an event.
@@ -73,7 +73,9 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn open(line: &str, Opening { form, at }: Opening) -> Self {
+    pub fn open(whole: &str, Opening { form, at }: Opening) -> Self {
+        let line = if form == Form::Matched { whole } else { without_relay(whole) };
+        let at = at.saturating_sub(whole.len() - line.len());
         let next = match form {
             Form::Traceback => Next::PythonException,
             Form::RustPanic if line.ends_with(':') => Next::RustMessage,
@@ -138,8 +140,8 @@ impl Event {
     }
 
     /// `opening` is what `line` would start by itself.
-    pub fn offer(&mut self, line: &str, opening: Option<Opening>) -> Fit {
-        let form = opening.map(|opening| opening.form);
+    pub fn offer(&mut self, whole: &str, opening: Option<Opening>) -> Fit {
+        let (line, form) = (without_relay(whole), opening.map(|opening| opening.form));
         let belongs = match kernel_message(line) {
             message if self.form == Form::Kernel => is_kernel_detail(message.unwrap_or(line), form),
             // The kernel writes to the console in the middle of anything.
@@ -152,7 +154,7 @@ impl Event {
             self.text.push(line);
             Fit::Part
         } else if let Some(opening) = opening {
-            if self.take_echo(line, opening) { Fit::Part } else { Fit::Foreign }
+            if self.take_echo(whole, opening) { Fit::Part } else { Fit::Foreign }
         } else {
             self.hold(line)
         }

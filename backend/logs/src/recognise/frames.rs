@@ -1,7 +1,7 @@
 //! The places in the source that an event names.
 
 use crate::Frame;
-use crate::pattern::expressions;
+use crate::expression::expressions;
 
 const MAX_FRAMES: usize = 64;
 /// A longer line is no frame.
@@ -39,25 +39,23 @@ pub fn frames(text: &str) -> Vec<Frame> {
 
 /// Also says whether it is from a traceback. `faulthandler` has no comma, and the opposite order.
 fn python(line: &str, text_line: u32) -> Option<(Frame, bool)> {
-    let found = PYTHON.captures(line)?;
-    let function = found.get(4).map_or("", |function| function.as_str());
-    Some((frame(&found[1], &found[2], function, text_line)?, found.get(3).is_some() || function.is_empty()))
+    let [path, number, comma, function] = PYTHON.groups(line)?;
+    Some((frame(path, number, function, text_line)?, !comma.is_empty() || function.is_empty()))
 }
 
 fn other(line: &str, above: &str, text_line: u32) -> Option<Frame> {
-    let call = || CALL.captures(above)?.iter().skip(1).flatten().next().map(|call| call.as_str());
-    if let Some(found) = JAVA.captures(line) {
-        let path = found[1].replace('.', "/") + &found[3];
-        frame(&path, &found[4], &[&found[1], &found[2]].concat(), text_line)
-    } else if let Some(found) = AT.captures(line) {
-        let function = found.get(1).map(|function| function.as_str());
-        let function = function.or_else(|| call().filter(|_| above.starts_with(' ')));
-        frame(&found[2], &found[3], function.unwrap_or_default(), text_line)
-    } else if let Some(found) = GO.captures(line) {
-        frame(&found[1], &found[2], call().unwrap_or_default(), text_line)
+    let call =
+        || CALL.groups::<4>(above).into_iter().flatten().find(|call| !call.is_empty()).unwrap_or_default();
+    if let Some([package, method, file, number]) = JAVA.groups(line) {
+        frame(&(package.replace('.', "/") + file), number, &[package, method].concat(), text_line)
+    } else if let Some([function, path, number]) = AT.groups(line) {
+        let function = if function.is_empty() && above.starts_with(' ') { call() } else { function };
+        frame(path, number, function, text_line)
+    } else if let Some([path, number]) = GO.groups(line) {
+        frame(path, number, call(), text_line)
     } else {
-        let found = ORIGIN.captures(line)?;
-        frame(&found[1], &found[2], "", text_line)
+        let [path, number] = ORIGIN.groups(line)?;
+        frame(path, number, "", text_line)
     }
 }
 

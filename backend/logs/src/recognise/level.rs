@@ -1,6 +1,6 @@
 //! The level of a log line.
 
-use crate::pattern::expressions;
+use crate::expression::expressions;
 
 expressions! {
     LEVEL = [
@@ -9,7 +9,7 @@ expressions! {
         r"\[(?:debug|info|notice|warn|warning|error|fatal)\]",
     ];
     /// 50 and 60 are pino's and bunyan's.
-    BAD = [r"(?i-u:error|fatal|critical|panic|severe)\]?$", r#"":[56]0$"#];
+    BAD = [r"(?i:error|fatal|critical|panic|severe)\]?$", r#"":[56]0$"#];
     /// What follows a level that is being counted.
     TALLY = [r"^=", r"^: ?0(?:$|[,;)])"];
 }
@@ -24,5 +24,5 @@ pub fn error_level(line: &str) -> Option<usize> {
     let level = LEVEL.find(line)?;
     let (before, after) = (&line[..level.start()], &line[level.end()..]);
     let is_mention = before.ends_with('=') || before.ends_with(" no ") || TALLY.is_match(after);
-    (BAD.is_match(level.as_str()) && !is_mention).then_some(level.start())
+    (BAD.is_match(&line[level.range()]) && !is_mention).then_some(level.start())
 }

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex_automata::Input;
 
 use super::level::error_level;
-use crate::pattern::{built_in, expressions};
+use crate::expression::{Expression, expressions};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
@@ -34,6 +34,14 @@ pub struct Opening {
     pub at: usize,
 }
 
+impl Opening {
+    fn after(self, length: usize) -> Self {
+        Self { at: length + self.at, ..self }
+    }
+}
+
+const GARBAGE: char = char::REPLACEMENT_CHARACTER;
+
 /// The first that matches decides. Each alternative must contain one of `CLUE`.
 const FORMS: [(Form, &[&str]); 9] = [
     (
@@ -55,19 +63,20 @@ const FORMS: [(Form, &[&str]); 9] = [
     (Form::Logged, &[r#"^Exception in thread [^"]"#, "^error: "]),
     (
         Form::Exception,
-        &[r"^(?:[\w$]+\.)*[\w$]*(?:Error|Exception)(?:$|:| \[)", "^Exception in thread ", "^Uncaught "],
+        &[r"^(?:[\w$]+\.)*[\w$]*(?:Error|Exception)(?:$|:| \[)", r#"Exception in thread ""#, "^Uncaught "],
     ),
     (
         Form::Fatal,
         &[
             "^panic: ",
+            "panic: runtime error: ",
             "^fatal error: ",
             "http: panic serving ",
             r"^goroutine \d+ \[running\]:$",
             "^SIG(?:SEGV|ABRT|BUS|ILL|FPE|QUIT): ",
-            "^Fatal Python error: ",
+            "Fatal Python error: ",
             "^# A fatal error has been detected by the Java",
-            "^terminate called ",
+            "terminate called (?:after|without|recursively)",
             "' has overflowed its stack",
             r"^memory allocation of \d+ bytes failed",
             "Task timed out after ",
@@ -77,19 +86,24 @@ const FORMS: [(Form, &[&str]); 9] = [
     (Form::Signal, &["Segmentation fault", r"\(core dumped\)"]),
 ];
 
-static OPENINGS: LazyLock<[(Form, Regex); FORMS.len()]> =
-    LazyLock::new(|| FORMS.map(|(form, alternatives)| (form, built_in(&alternatives.join("|")))));
+static OPENINGS: LazyLock<Expression> =
+    LazyLock::new(|| Expression::new(&FORMS.map(|(_, alternatives)| alternatives.join("|"))));
 
-expressions! {
-    /// Plain words, and few enough for a vectorised search of whole blocks.
-    CLUE = [
+/// Plain words, and few enough for a vectorised search.
+static CLUE: LazyLock<Expression> = LazyLock::new(|| {
+    Expression::vectorised(&[
         "ERROR|FATAL|CRITICAL|PANIC|SEVERE|rror|atal|ritical|anic|evere|Exception|Uncaught",
         r#"Traceback|File "|\.js:|\.[cm]js:|\.ts:|\.[cm]ts:|node:|goroutine|vel":[56]"#,
         "SIG(?:SEGV|ABRT|BUS|ILL|FPE|QUIT)|Segmentation|segfault|dumped|protection|opcode|BUG at|Oops",
         "of memory|allocation of|overflowed|Task timed|terminate called",
-    ];
+    ])
+});
+
+expressions! {
     /// A timestamp, and on some kernels the task.
     KERNEL_PREFIX = [r"^\[ *\d+\.\d{6}\](?:\[ *[TC]\d+\])? ?"];
+    /// What a guest's journald puts after the timestamp, when it copies a program's line to the console.
+    PROGRAM_PREFIX = [r"^[\w.@()-]+\[\d+\]:(?: |$)"];
     /// A report that all is well.
     NO_ERROR = [r"^[Ee]rror: *(?:0|[Nn]one|null|<?nil>?|false|undefined)$"];
     /// Openings that need no start of a line, for where that is out of sight.
@@ -102,22 +116,47 @@ expressions! {
 
 /// Where, from `start` on, the next line may open a failure.
 pub fn find_clue(text: &str, start: usize) -> Option<usize> {
-    CLUE.find_at(text, start).map(|clue| clue.start())
+    CLUE.find(Input::new(text).range(start..)).map(|clue| clue.start())
 }
 
 pub fn kernel_message(line: &str) -> Option<&str> {
+    if !line.starts_with('[') {
+        return None;
+    }
     KERNEL_PREFIX.find(line).map(|prefix| &line[prefix.end()..])
 }
 
-pub fn opening(line: &str) -> Option<Opening> {
-    let found = find_form(line);
-    if kernel_message(line).is_some() {
-        return found.filter(|opening| opening.form == Form::Kernel);
-    }
-    if NO_ERROR.is_match(line) {
+/// The line as its program wrote it.
+pub fn without_relay(line: &str) -> &str {
+    let relayed =
+        kernel_message(line).and_then(|message| Some(&message[PROGRAM_PREFIX.find(message)?.end()..]));
+    // The kernel names a program in the same way.
+    relayed.filter(|message| !message.starts_with("segfault at ")).unwrap_or(line)
+}
+
+pub fn opening(whole: &str) -> Option<Opening> {
+    let line = without_relay(whole);
+    let found = find_form(line).or_else(|| find_form_amid_garbage(line));
+    let found = if kernel_message(line).is_some() {
+        found.filter(|opening| opening.form == Form::Kernel)
+    } else {
+        let found = found.or_else(|| error_level(line).map(|at| Opening { form: Form::Logged, at }));
+        found.filter(|_| !NO_ERROR.is_match(line))
+    };
+    found.map(|opening| opening.after(whole.len() - line.len()))
+}
+
+/// Invalid UTF-8 may be all that is left of another line.
+fn find_form_amid_garbage(line: &str) -> Option<Opening> {
+    if line.is_ascii() {
         return None;
     }
-    found.or_else(|| error_level(line).map(|at| Opening { form: Form::Logged, at }))
+    let mut start = 0;
+    line.split(GARBAGE).find_map(|part| {
+        let found = find_form(part).map(|opening| opening.after(start));
+        start += part.len() + GARBAGE.len_utf8();
+        found
+    })
 }
 
 /// The first opening in the middle of an overlong line, which has its own level if `has_level`.
@@ -125,9 +164,10 @@ pub fn buried_opening(text: &str, has_level: bool) -> Option<Opening> {
     find_clue(text, 0)?;
     let unanchored = find_form(text).filter(|opening| opening.at > 0 && opening.form != Form::Record);
     let buried = BURIED.find_iter(text).find_map(|found| {
-        let form = match find_form(found.as_str()) {
+        let words = &text[found.range()];
+        let form = match find_form(words) {
             Some(opening) => opening.form,
-            None if found.as_str().starts_with('{') => Form::Record,
+            None if words.starts_with('{') => Form::Record,
             None if has_level => return None,
             None => Form::Logged,
         };
@@ -137,5 +177,6 @@ pub fn buried_opening(text: &str, has_level: bool) -> Option<Opening> {
 }
 
 fn find_form(line: &str) -> Option<Opening> {
-    OPENINGS.iter().find_map(|(form, words)| Some(Opening { form: *form, at: words.find(line)?.start() }))
+    let found = OPENINGS.find_iter(line).min_by_key(|found| found.pattern())?;
+    Some(Opening { form: FORMS[found.pattern().as_usize()].0, at: found.start() })
 }

@@ -9,21 +9,29 @@ use bstr::ByteSlice;
 pub use splitter::{Piece, Splitter};
 use terminal::Terminal;
 
-use crate::pattern::expressions;
-
-expressions! {
-    /// Beyond ASCII: controls, the no-break space, line separators, changes of direction, and the BOM.
-    UNPRINTABLE = [r"[\x{80}-\x{a0}\x{2028}-\x{202e}\x{2066}-\x{2069}\x{feff}]"];
-}
-
 /// Decodes bytes that have passed a `Terminal`.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let text = bytes.to_str_lossy();
-    if text.is_ascii() {
-        return text;
+    let (mut cleaned, mut copied) = (String::new(), 0);
+    // Every character that has a replacement starts with one of these.
+    for at in memchr::memchr3_iter(0xc2, 0xe2, 0xef, text.as_bytes()) {
+        if let Some(character) = text[at..].chars().next()
+            && let Some(replacement) = replacement(character)
+        {
+            cleaned.extend([&text[copied..at], replacement]);
+            copied = at + character.len_utf8();
+        }
     }
-    let replacement = |found: &regex::Captures| if &found[0] == "\u{feff}" { "" } else { " " };
-    UNPRINTABLE.replace_all(&text, replacement).into_owned().into()
+    if copied == 0 { text } else { (cleaned + &text[copied..]).into() }
+}
+
+/// Beyond ASCII: controls, the no-break space, line separators, changes of direction, and the BOM.
+fn replacement(character: char) -> Option<&'static str> {
+    match character {
+        '\u{80}'..='\u{a0}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => Some(" "),
+        '\u{feff}' => Some(""),
+        _ => None,
+    }
 }
 
 /// Leaves no control characters but newlines.

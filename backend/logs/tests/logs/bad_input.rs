@@ -1,9 +1,8 @@
 use grapnel_logs::{Format, Log, scan};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::recognition::REAL;
-use crate::support::{all, append, fed, headlines, only_failure, output};
+use crate::support::{all, append, fed, headlines, only_failure, output, seeded};
 
 #[tokio::test]
 async fn strips_what_is_meant_for_a_terminal() {
@@ -37,7 +36,20 @@ fn a_failure_may_end_an_overlong_line_or_follow_it() {
     }
 }
 
-fn hostile_bytes() -> impl Strategy<Value = Vec<u8>> {
+#[test]
+fn a_failure_may_follow_garbage_or_a_cut_line() {
+    for before in [&b"\xff\xfe"[..], b"half a li\xc3"] {
+        for line in ["TypeError: no", "panic: no", "fatal error: no", "Traceback (most recent call last):"] {
+            assert!(only_failure(&fed([before, line.as_bytes(), b"\xff\n"])).text.contains(line));
+        }
+    }
+    for name in ["python-chained", "python-fault", "java-cause", "go-panic", "rust-backtrace"] {
+        let whole = only_failure(&fed([output(name)]));
+        assert_eq!(only_failure(&fed([&b"half a li"[..], &output(name)])).frames, whole.frames, "{name}");
+    }
+}
+
+pub fn hostile_bytes() -> impl Strategy<Value = Vec<u8>> {
     let real: Vec<u8> = REAL.iter().flat_map(|(name, ..)| output(name)).chain(output("logrus")).collect();
     let lines: Vec<_> = real.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::to_vec).collect();
     let awkward =
@@ -56,12 +68,7 @@ fn found(log: &Log) -> Vec<(String, u64)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 96,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn failures_are_printable_and_bounded_however_bytes_arrive(bytes in hostile_bytes(), size in 1..200usize) {

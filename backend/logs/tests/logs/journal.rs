@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use grapnel_logs::Source;
+use grapnel_logs::{Follower, Source};
 
-use crate::support::{all, append, end, expect_failure, follow, only_failure, patiently};
+use crate::support::{all, append, end, expect_failure, follow, headlines, only_failure, patiently};
 
 const JOURNALD: &str = "/lib/systemd/systemd-journald";
 const INSIDE: &str = "GRAPNEL_PRIVATE_JOURNAL";
@@ -90,10 +90,29 @@ async fn follow_the_journal() {
     assert_eq!(all(second.lines(false).await).await.len(), 4);
     assert_eq!(end(second, second_lines).await.len(), 4);
     assert_eq!(end(first, first_lines).await, ["ERROR bad \u{fffd}"]);
+    tell_apart_two_processes_with_one_id(&follower).await;
     patiently(async {
         while !journalctls().is_empty() {
             tokio::task::yield_now().await;
         }
     })
     .await;
+}
+
+async fn tell_apart_two_processes_with_one_id(follower: &Follower) {
+    for headline in ["ERROR from the first", "ERROR from the second"] {
+        // A start time is known only to a tick of the clock.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        std::fs::write("/proc/sys/kernel/ns_last_pid", "9000").unwrap();
+        let mut cat = Command::new("systemd-cat").stdin(Stdio::piped()).spawn().unwrap();
+        assert_eq!(cat.id(), 9001);
+        let log = follower.follow(vec![Source::Journal { field: "_PID", value: cat.id().to_string() }]);
+        writeln!(cat.stdin.as_ref().unwrap(), "{headline}").unwrap();
+        expect_failure(follower, &log, headline).await;
+        assert_eq!(headlines(&log), [headline]);
+        let lines = log.lines(true).await;
+        // Once the lines have ended, we start no journalctl that could take the id.
+        assert_eq!(end(log, lines).await, [headline]);
+        assert!(cat.wait().unwrap().success());
+    }
 }

@@ -5,6 +5,8 @@ mod files;
 mod formats;
 mod grouping;
 mod journal;
+mod memory;
+mod properties;
 mod readers;
 mod recognition;
 mod support;

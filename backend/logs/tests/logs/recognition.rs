@@ -60,6 +60,17 @@ fn what_real_runtimes_print_is_one_failure_with_its_frames() {
 }
 
 #[test]
+fn a_guests_journald_may_put_a_prefix_on_each_line() {
+    for (name, ..) in REAL {
+        let text = String::from_utf8(output(name)).unwrap();
+        let relayed =
+            only_failure(&fed(text.lines().map(|line| format!("[   12.345678] app[412]: {line}\r\n"))));
+        let direct = only_failure(&fed([text]));
+        assert_eq!((&relayed.id, &relayed.text), (&direct.id, &direct.text));
+    }
+}
+
+#[test]
 fn back_to_back_repeats_are_counted() {
     for (name, ..) in REAL {
         let failures = fed([output(name).repeat(3)]).failures();
@@ -117,6 +128,7 @@ fn ignores_a_healthy_log_with_or_without_timestamps() {
         "RAS: Correctable Errors collector initialized.",
         "i8042: probe of i8042 failed with error -2",
         "finished with 0 errors, ERROR_COUNT=0",
+        "0 errors",
         "Errors: 0",
         "error: none",
         "PASS: 9, ERROR: 0",

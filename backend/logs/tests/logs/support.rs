@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use grapnel_logs::{Failure, Follower, Lines, Log, Source};
+use proptest::test_runner::{Config, RngSeed};
 
 /// Only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -75,4 +76,8 @@ pub async fn end(log: Log, lines: Lines) -> Vec<String> {
 /// What a real program printed.
 pub fn output(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/logs/output/{name}.txt", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+pub fn seeded() -> Config {
+    Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
