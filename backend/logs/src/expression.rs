@@ -1,8 +1,8 @@
 //! Our own regular expressions.
 //!
 //! They match bytes and know only ASCII. Unicode's classes are slow to compile, and would let a
-//! guest force the slowest engine. So each match and group must start and end at ASCII, or at an
-//! end of the text.
+//! guest force the slowest engine. So a group, or a match that is used to slice, must start and
+//! end next to ASCII or at an end of the text.
 
 use std::ops::Deref;
 

@@ -10,8 +10,6 @@ const MAX_LINE_BYTES: usize = 1024;
 expressions! {
     PYTHON = [r#"^[ |"]*File \\?"([^"\\]+)\\?",? [Ll]ine (\d+)(?:(,)? in ([^ \\]+))?"#];
     JAVA = [r"^ +at (?:[\w.@-]*/){0,2}((?:[\w$]+\.)*)([\w$]+\.[\w$<>-]+)\(([\w$-]+\.\w+):(\d+)\)"];
-    /// Node's, Rust's, and those of a Go record once it is laid out.
-    AT = [r#"^[ "]+at (?:async )?(?:(.+?) \()?(.+?):(\d+)(?::\d+)?\)?(?: \{|",?|,)?$"#];
     GO = [r"^ +(\S.*\.(?:go|s)):(\d+)(?: |$)"];
     /// Where Rust panicked, or where Node's excerpt is from.
     ORIGIN = [r"(?: panicked at (?:'.*', )?|^)(\S+\.(?:rs|[cm]?[jt]s)):(\d+)(?::\d+:?)?$"];
@@ -48,15 +46,34 @@ fn other(line: &str, above: &str, text_line: u32) -> Option<Frame> {
         || CALL.groups::<4>(above).into_iter().flatten().find(|call| !call.is_empty()).unwrap_or_default();
     if let Some([package, method, file, number]) = JAVA.groups(line) {
         frame(&(package.replace('.', "/") + file), number, &[package, method].concat(), text_line)
-    } else if let Some([function, path, number]) = AT.groups(line) {
+    } else if let Some([function, path, number]) = at(line) {
         let function = if function.is_empty() && above.starts_with(' ') { call() } else { function };
         frame(path, number, function, text_line)
     } else if let Some([path, number]) = GO.groups(line) {
         frame(path, number, call(), text_line)
     } else {
+        // This saves reading most lines to their end.
+        line.strip_suffix(|last: char| last == ':' || last.is_ascii_digit())?;
         let [path, number] = ORIGIN.groups(line)?;
         frame(path, number, "", text_line)
     }
+}
+
+/// `at [FUNCTION (]PATH:LINE[:COLUMN][)]`: Node's, Rust's, and that of a Go record once it is laid
+/// out. An expression would have to backtrack, which takes most of the time in a storm of failures.
+fn at(line: &str) -> Option<[&str; 3]> {
+    let call = line.strip_prefix([' ', '"'])?.trim_start_matches([' ', '"']).strip_prefix("at ")?;
+    let call = call.trim_start_matches("async ").trim_end_matches([')', '"', ',', ' ', '{']);
+    let (rest, last) = split_number(call)?;
+    let (rest, number) = split_number(rest).unwrap_or((rest, last));
+    let (function, path) = rest.split_once(" (").unwrap_or(("", rest));
+    Some([function, path, number])
+}
+
+fn split_number(text: &str) -> Option<(&str, &str)> {
+    let rest = text.trim_end_matches(|last: char| last.is_ascii_digit());
+    let number = &text[rest.len()..];
+    rest.strip_suffix(':').filter(|rest| !rest.is_empty() && !number.is_empty()).zip(Some(number))
 }
 
 fn frame(path: &str, line: &str, function: &str, text_line: u32) -> Option<Frame> {
