@@ -7,6 +7,7 @@ import { measureConsole } from "./console";
 import { type Part, race } from "./contest";
 import { measureFleet } from "./fleet";
 import { java } from "./java";
+import { measureLogs } from "./logs";
 import { go, native } from "./native";
 import { node } from "./node";
 import { python } from "./python";
@@ -19,6 +20,7 @@ const PARTS = {
   node: race(node),
   python: race(python),
   java: race(java),
+  logs: measureLogs,
 } satisfies Record<string, Part>;
 
 async function main(): Promise<void> {
