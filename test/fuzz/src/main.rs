@@ -9,9 +9,11 @@ mod kallsyms;
 #[path = "../../../backend/sideload/src/kallsyms/samples.rs"]
 mod samples;
 
+use std::io::Write;
 use std::sync::LazyLock;
 
 use grapnel_abi::virtqueue::{Memory, QUEUE_SIZE, Queue};
+use grapnel_logs::{Format, scan};
 use grapnel_sideload::{Survey, x86::PagingRoot};
 use grapnel_wire::{Decoder, ToHost, encode};
 
@@ -23,6 +25,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         "virtqueue" => virtqueue(input),
         "frames" => frames(input),
         "dap" => dap(input),
+        "logs" => logs(input),
         other => panic!("there is no parser {other}"),
     }
 });
@@ -104,4 +107,17 @@ fn dap(input: &[u8]) {
             }
         }
     });
+}
+
+fn logs(input: &[u8]) {
+    // The fuzzer would be slow to find a record's header.
+    for (format, before, after) in [
+        (Format::Plain, "", ""),
+        (Format::Cri, "t stdout F ", ""),
+        (Format::Vhive, "time=\"t\" level=info msg=\"", "\" vmID=1\n"),
+    ] {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&[before.as_bytes(), input, after.as_bytes()].concat()).unwrap();
+        scan(format, file).unwrap();
+    }
 }
