@@ -103,7 +103,7 @@ spec:
       containers:
         - name: backend
           image: registry.example/grapnel:0.1.0
-          args: [serve, --pod=$(POD_NAME), --address=$(HOST_IP), --port=7474]
+          args: [supervise, serve, --pod=$(POD_NAME), --address=$(HOST_IP), --port=7474]
           env:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: HOST_IP, valueFrom: { fieldRef: { fieldPath: status.hostIP } } }
@@ -117,7 +117,10 @@ spec:
             - { name: run, mountPath: /run, mountPropagation: HostToContainer }
             - { name: lib, mountPath: /var/lib, mountPropagation: HostToContainer, readOnly: true }
             - { name: log, mountPath: /var/log, mountPropagation: HostToContainer, readOnly: true }
+            # journalctl reads only this machine's journal.
+            - { name: id, mountPath: /etc/machine-id, readOnly: true }
       volumes:
+        - { name: id, hostPath: { path: /etc/machine-id, type: File } }
         - { name: run, hostPath: { path: /run } }
         - { name: lib, hostPath: { path: /var/lib } }
         - { name: log, hostPath: { path: /var/log } }

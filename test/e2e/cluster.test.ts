@@ -209,12 +209,12 @@ describe("in a Kubernetes cluster", { skip: noKubernetes }, () => {
     await scale(0);
     await onlyPods(pod);
     const node = (await list())[0]!.host!;
-    await backends.get(node)!.stop("SIGKILL");
+    await backends.get(node)!.crash();
     await cluster.kubelet.startBackend(node);
     assert.equal((await list())[0]?.hold?.by, "alice");
 
     await ok("hold", pod, "--for=20s");
-    await backends.get(node)!.stop("SIGKILL");
+    await backends.get(node)!.crash();
     assert.deepEqual(await pods(), [pod]);
     await onlyPods();
   });

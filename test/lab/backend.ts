@@ -22,6 +22,8 @@ export interface BackendOptions {
   env?: Record<string, string>;
   /** More options for `grapnel serve`. */
   args?: string[];
+  /** Runs it as a container does. `pid` is then that of its supervisor. */
+  supervised?: boolean;
   /** A command that runs the backend, such as `setpriv` with its options. */
   wrapper?: string[];
 }
@@ -50,7 +52,8 @@ export class Backend {
       "env",
       ...Object.entries(env).map(([name, value]) => `${name}=${value}`),
       ...wrapper,
-      ...["setsid", "sh", "-c", 'echo $$; exec grapnel serve "$@"', "sh", "--socket", socket],
+      ...["setsid", "sh", "-c", 'echo $$; exec grapnel "$@"', "sh"],
+      ...[...(options.supervised ? ["supervise"] : []), "serve", "--socket", socket],
       ...allow.flatMap((user) => ["--allow", user]),
       ...args,
     ]);
@@ -65,6 +68,12 @@ export class Backend {
   /** Runs the command line on this machine, against this backend. */
   cli(args: string[], options?: RunOptions): Promise<Result> {
     return run([grapnel, "--host", this.address, ...args], options);
+  }
+
+  /** Kills the server under a supervisor, and waits for that to exit. */
+  async crash(): Promise<void> {
+    const script = "kill -KILL $(pgrep -oP $1); while [ -e /proc/$1 ]; do sleep 0.1; done";
+    await this.host.sh(script, String(this.pid));
   }
 
   stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {

@@ -53,6 +53,13 @@ pub struct PodHold {
     uid: String,
 }
 
+enum Write {
+    Done,
+    /// The pod has changed since it was read.
+    Conflict,
+    Refused(String),
+}
+
 /// Why this pod cannot be held.
 pub fn refusal(pod: &Pod) -> Option<String> {
     let is_replica =
@@ -86,35 +93,35 @@ impl PodHold {
                 bail!(cause);
             }
             let old = Record::of(&pod);
-            let mut record = match (old.clone(), controller(&pod)) {
-                (Some(record), _) => {
-                    self.expire(&record, expiry).await?;
-                    record
+            if let Some(old) = &old {
+                self.expire(old, expiry).await?;
+                if old.terms == *terms {
+                    return Ok(());
                 }
-                (None, owner) => {
-                    let (job, since) = match &new_job {
+            }
+            let usual = old.as_ref().map_or_else(|| pod.labels().clone(), |old| old.usual_labels(&pod));
+            let labels = labels_to_take(&usual, &self.selectors().await?, terms.in_traffic)?;
+            let record = match old.clone() {
+                Some(old) => Record { terms: terms.clone(), labels, ..old },
+                None => {
+                    let owner = controller(&pod).context("its pod has no owner")?.clone();
+                    let (job, since) = match new_job.clone() {
                         Some(made) => made,
-                        None => new_job.insert(self.create_job(expiry).await?),
+                        None => new_job.insert(self.create_job(expiry).await?).clone(),
                     };
-                    let owner = owner.context("its pod has no owner")?.clone();
-                    Record {
-                        terms: terms.clone(),
-                        job: job.clone(),
-                        since: *since,
-                        labels: Labels::new(),
-                        owner,
-                    }
+                    Record { terms: terms.clone(), job, since, labels, owner }
                 }
             };
-            if old.is_some_and(|old| old.terms == *terms) {
-                return Ok(());
-            }
-            let usual = record.usual_labels(&pod);
-            let services = if terms.in_traffic { Vec::new() } else { self.selectors().await? };
-            record.terms = terms.clone();
-            record.labels = labels_to_take(&usual, &services, terms.in_traffic);
-            if self.write(&pod, record.held_metadata(&pod, &usual)).await? {
-                return Ok(());
+            match self.write(&pod, record.held_metadata(&pod, &usual)).await? {
+                Write::Done => return Ok(()),
+                Write::Conflict => {}
+                Write::Refused(cause) => {
+                    // Only now is it certain that the new Job owns nothing.
+                    if old.is_none() {
+                        self.expire(&record, record.since).await?;
+                    }
+                    bail!(cause);
+                }
             }
         }
         bail!("its pod keeps changing; try again")
@@ -125,9 +132,14 @@ impl PodHold {
         for _ in 0..MAX_CONFLICTS {
             let Some(pod) = self.read().await? else { return Ok(()) };
             let Some(record) = Record::of(&pod) else { return Ok(()) };
-            if !record.terms.in_traffic || self.write(&pod, record.usual_metadata(&pod)).await? {
-                return self.expire(&record, record.since).await;
+            if record.terms.in_traffic {
+                match self.write(&pod, record.usual_metadata(&pod)).await? {
+                    Write::Done => {}
+                    Write::Conflict => continue,
+                    Write::Refused(cause) => bail!(cause),
+                }
             }
+            return self.expire(&record, record.since).await;
         }
         bail!("its pod keeps changing; try again")
     }
@@ -144,12 +156,14 @@ impl PodHold {
         Ok(pod.filter(|pod| pod.metadata.uid.as_ref() == Some(&self.uid)))
     }
 
-    /// False if the pod has changed since it was read.
-    async fn write(&self, pod: &Pod, mut metadata: Value) -> Result<bool> {
+    async fn write(&self, pod: &Pod, mut metadata: Value) -> Result<Write> {
         metadata["resourceVersion"] = json!(pod.resource_version());
         match in_time(patch_metadata(&self.api(), &self.pod.name, metadata)).await? {
-            Err(kube::Error::Api(status)) if status.is_conflict() => Ok(false),
-            result => result.map(|_| true).map_err(explain),
+            Err(kube::Error::Api(status)) if status.is_conflict() => Ok(Write::Conflict),
+            Err(kube::Error::Api(status)) if (400..500).contains(&status.code) => {
+                Ok(Write::Refused(status.message))
+            }
+            result => result.map(|_| Write::Done).map_err(explain),
         }
     }
 
@@ -187,21 +201,28 @@ fn seconds_between(start: SystemTime, end: SystemTime) -> u64 {
 }
 
 /// As few as will do, since network policies select on labels too.
-fn labels_to_take(labels: &Labels, selectors: &[Labels], in_traffic: bool) -> Labels {
+fn labels_to_take(labels: &Labels, selectors: &[Labels], in_traffic: bool) -> Result<Labels> {
+    let selects = |selector: &Labels, labels: &Labels| {
+        selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+    };
     let mut kept = labels.clone();
     kept.remove(REPLICA_LABEL);
-    if !in_traffic {
+    if in_traffic {
+        let is_lost = |selector| selects(selector, labels) && !selects(selector, &kept);
+        ensure!(
+            !selectors.iter().any(is_lost),
+            "a Service selects it by {REPLICA_LABEL}, so it can be held only out of traffic"
+        );
+    } else {
         // Or else Knative's autoscaler would count it as capacity.
         kept.remove(KNATIVE_REVISION);
-    }
-    for selector in selectors {
-        if selector.iter().all(|(key, value)| kept.get(key) == Some(value))
-            && let Some(key) = selector.keys().next_back()
-        {
-            kept.remove(key);
+        for selector in selectors {
+            if let Some(key) = selector.keys().next_back().filter(|_| selects(selector, &kept)) {
+                kept.remove(key);
+            }
         }
     }
-    labels.clone().into_iter().filter(|(key, _)| !kept.contains_key(key)).collect()
+    Ok(labels.clone().into_iter().filter(|(key, _)| !kept.contains_key(key)).collect())
 }
 
 impl Record {
@@ -251,10 +272,11 @@ mod tests {
             { "app": "cart", "tier": "web" }, { "tier": "web" }, { "app": "other", "zone": "a" }, {},
         ]));
         let taken = |selectors, in_traffic| {
-            Vec::from_iter(labels_to_take(&labels, selectors, in_traffic).into_keys())
+            Vec::from_iter(labels_to_take(&labels, selectors, in_traffic).unwrap().into_keys())
         };
-        assert_eq!(taken(&[], true), [REPLICA_LABEL]);
+        assert_eq!(taken(&selectors, true), [REPLICA_LABEL]);
         assert_eq!(taken(&selectors, false), [REPLICA_LABEL, "tier"]);
+        assert!(labels_to_take(&labels, &[object(json!({ REPLICA_LABEL: "6d" }))], true).is_err());
     }
 
     #[test]

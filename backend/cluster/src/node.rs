@@ -1,7 +1,7 @@
 //! A backend's place in the cluster.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1 as core;
@@ -15,6 +15,7 @@ use crate::api::{call, patch_metadata};
 use crate::directory::{ENDPOINT_ANNOTATION, Endpoint};
 use crate::mirror::{Mirror, mirror};
 use crate::tls::{Acceptor, Key};
+use crate::user::Verdicts;
 use crate::{NAMESPACE, Pod, PodHold, PodName, User, login};
 
 pub struct Node {
@@ -22,6 +23,7 @@ pub struct Node {
     own_pod: PodName,
     pods: Mirror<Pod>,
     acceptor: Acceptor,
+    verdicts: Arc<Mutex<Verdicts>>,
 }
 
 impl Node {
@@ -43,7 +45,7 @@ impl Node {
         call(patch_metadata(&ours, own_pod, json!({ "annotations": { ENDPOINT_ANNOTATION: endpoint } })))
             .await?;
         let own_pod = PodName { namespace: NAMESPACE.into(), name: own_pod.into() };
-        Ok(Self { client, own_pod, pods, acceptor: key.acceptor()? })
+        Ok(Self { client, own_pod, pods, acceptor: key.acceptor()?, verdicts: Arc::default() })
     }
 
     /// To exec into it is to be root on this node.
@@ -68,7 +70,7 @@ impl Node {
             let (identity, expiry) = login.context(
                 "the cluster does not know your login; remove ~/.cache/grapnel/logins, and try again",
             )?;
-            Ok(User::new(self.client.clone(), identity, expiry))
+            Ok(User { client: self.client.clone(), key, identity, expiry, verdicts: self.verdicts.clone() })
         };
         Ok((stream, user.await))
     }

@@ -1,7 +1,7 @@
 //! A user of the cluster, and the pods that it lets them into.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
@@ -14,27 +14,31 @@ use serde_json::json;
 use crate::PodName;
 use crate::api::{call, object};
 
-/// How long a connection remembers a yes, and a no.
+/// How long a yes is remembered, and a no.
 const YES_LIFETIME: Duration = Duration::from_secs(10);
 const NO_LIFETIME: Duration = Duration::from_secs(30);
 const PARALLEL_REVIEWS: usize = 16;
 
+/// A verb, and the subresource of pods that it is for.
+type Right = (&'static str, &'static str);
+const EXEC: Right = ("create", "exec");
+const PATCH: Right = ("patch", "");
+
 /// With an empty name, every pod in the namespace.
 type Scope = PodName;
 
+/// By the login's key, so that its connections share them. Each has the moment at which it is forgotten.
+pub type Verdicts = HashMap<(String, Right, Scope), (bool, Instant)>;
+
 pub struct User {
-    client: Client,
-    identity: CertificateSigningRequestSpec,
-    expiry: SystemTime,
-    /// Each with the moment at which it is forgotten.
-    verdicts: Mutex<HashMap<Scope, (bool, Instant)>>,
+    pub(crate) client: Client,
+    pub(crate) key: String,
+    pub(crate) identity: CertificateSigningRequestSpec,
+    pub(crate) expiry: SystemTime,
+    pub(crate) verdicts: Arc<Mutex<Verdicts>>,
 }
 
 impl User {
-    pub(crate) fn new(client: Client, identity: CertificateSigningRequestSpec, expiry: SystemTime) -> Self {
-        Self { client, identity, expiry, verdicts: Mutex::default() }
-    }
-
     pub fn name(&self) -> &str {
         self.identity.username.as_deref().unwrap_or_default()
     }
@@ -55,21 +59,29 @@ impl User {
         Ok(allowed)
     }
 
+    pub async fn may_patch(&self, pod: PodName) -> Result<bool> {
+        Ok(self.review(PATCH, pod).await?.is_some())
+    }
+
     async fn allowed(&self, scopes: HashSet<Scope>) -> Result<HashSet<Scope>> {
-        let reviews = stream::iter(scopes).map(|scope| self.review(scope)).buffer_unordered(PARALLEL_REVIEWS);
+        let reviews =
+            stream::iter(scopes).map(|scope| self.review(EXEC, scope)).buffer_unordered(PARALLEL_REVIEWS);
         Ok(reviews.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
     /// Gives the scope back if it is allowed.
-    async fn review(&self, scope: Scope) -> Result<Option<Scope>> {
-        if let Some((allowed, _)) = self.verdicts().get(&scope) {
+    async fn review(&self, right: Right, scope: Scope) -> Result<Option<Scope>> {
+        let case = (self.key.clone(), right, scope.clone());
+        if let Some((allowed, expiry)) = self.verdicts().get(&case)
+            && *expiry > Instant::now()
+        {
             return Ok(allowed.then_some(scope));
         }
         let CertificateSigningRequestSpec { username, uid, groups, extra, .. } = &self.identity;
         let question = object(json!({ "metadata": {}, "spec": {
             "user": username, "uid": uid, "groups": groups, "extra": extra,
             "resourceAttributes": {
-                "verb": "create", "version": "v1", "resource": "pods", "subresource": "exec",
+                "verb": right.0, "version": "v1", "resource": "pods", "subresource": right.1,
                 "namespace": scope.namespace, "name": scope.name,
             },
         }}));
@@ -77,11 +89,11 @@ impl User {
         let answer = call(reviews.create(&Default::default(), &question)).await?;
         let allowed = answer.status.is_some_and(|status| status.allowed);
         let expiry = Instant::now() + if allowed { YES_LIFETIME } else { NO_LIFETIME };
-        self.verdicts().insert(scope.clone(), (allowed, expiry));
+        self.verdicts().insert(case, (allowed, expiry));
         Ok(allowed.then_some(scope))
     }
 
-    fn verdicts(&self) -> MutexGuard<'_, HashMap<Scope, (bool, Instant)>> {
+    fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
         self.verdicts.lock().expect("nothing panics while holding the verdicts")
     }
 }

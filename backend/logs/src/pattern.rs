@@ -25,6 +25,12 @@ impl Pattern {
     }
 }
 
+impl From<Pattern> for Regex {
+    fn from(pattern: Pattern) -> Self {
+        pattern.0
+    }
+}
+
 impl FromStr for Pattern {
     type Err = PatternError;
 

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use grapnel_logs::{Pattern, PatternError};
 use regex::Regex;
 
 /// A regular expression whose first group, in a VM's name, is its function.
@@ -10,10 +11,8 @@ pub struct FunctionPattern(Regex);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadFunctionPattern {
-    #[error("{cause}, at character {position}")]
-    Syntax { cause: String, position: usize },
-    #[error("the pattern is too large")]
-    TooLarge,
+    #[error(transparent)]
+    Syntax(#[from] PatternError),
     #[error("the pattern needs a group around the function's name, as in ^(.+)-[0-9]+$")]
     NoGroup,
 }
@@ -44,15 +43,7 @@ impl FromStr for FunctionPattern {
     type Err = BadFunctionPattern;
 
     fn from_str(pattern: &str) -> Result<Self, Self::Err> {
-        let syntax = |cause: String, span: &regex_syntax::ast::Span| BadFunctionPattern::Syntax {
-            cause,
-            position: pattern[..span.start.offset].chars().count() + 1,
-        };
-        let regex = Regex::new(pattern).map_err(|_| match regex_syntax::parse(pattern) {
-            Err(regex_syntax::Error::Parse(error)) => syntax(error.kind().to_string(), error.span()),
-            Err(regex_syntax::Error::Translate(error)) => syntax(error.kind().to_string(), error.span()),
-            _ => BadFunctionPattern::TooLarge,
-        })?;
+        let regex = Regex::from(pattern.parse::<Pattern>()?);
         if regex.captures_len() > 1 { Ok(Self(regex)) } else { Err(BadFunctionPattern::NoGroup) }
     }
 }
@@ -93,7 +84,7 @@ mod tests {
     #[test]
     fn a_bad_pattern_is_refused_with_its_cause() {
         let refusal = |pattern: &str| pattern.parse::<FunctionPattern>().unwrap_err().to_string();
-        assert!(refusal("é-(.+").contains("character 3"), "{}", refusal("é-(.+"));
+        assert!(refusal("é-(.+").contains("position 3"), "{}", refusal("é-(.+"));
         assert!(refusal("(?:.+)-1").contains("needs a group"));
         assert!(refusal("(a{1000}){1000}{1000}").contains("too large"));
     }

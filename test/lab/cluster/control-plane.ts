@@ -29,7 +29,7 @@ export class ControlPlane {
     const directory = await mkdtemp(join(tmpdir(), "grapnel-cluster-"));
     const plane = new ControlPlane(join(await kubernetes(), "bin"), directory, await freePort());
     process.once("exit", plane.kill);
-    await plane.boot(logs);
+    await plane.boot(logs).catch((error: Error) => plane.stop().then(() => Promise.reject(error)));
     return plane;
   }
 
@@ -115,7 +115,7 @@ export class ControlPlane {
         "--tls-private-key-file=server.key",
         "--client-ca-file=ca.crt",
       ],
-      ...["--service-account-key-file=server.key", "--service-account-signing-key-file=server.key"],
+      ...["--service-account-key-file=server.crt", "--service-account-signing-key-file=server.key"],
       ...["--service-account-issuer=https://lab", "--service-cluster-ip-range=10.96.0.0/24"],
       ...["--authorization-mode=RBAC", "--allow-privileged"],
     );

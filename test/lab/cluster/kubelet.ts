@@ -58,7 +58,7 @@ export class Kubelet {
     const token = await this.token(node);
     const [KUBECONFIG, port] = [`/run/lab/${node}.config`, await freePort()];
     await this.host.output(["tee", KUBECONFIG], { stdin: await this.plane.kubeconfig({ token }) });
-    const [, ...args] = (spec.containers[0].args ?? []).map((arg) =>
+    const [first = "", , ...args] = (spec.containers[0].args ?? []).map((arg) =>
       arg
         .replace("$(POD_NAME)", metadata.name)
         .replace("$(HOST_IP)", "127.0.0.1")
@@ -67,7 +67,15 @@ export class Kubelet {
     args.push(...(this.options.backendArgs ?? []));
     await this.host.forward(`127.0.0.1:${port}`, `127.0.0.1:${port}`);
     const socket = `/run/grapnel/${node}.sock`;
-    this.backends.set(node, await this.host.startBackend({ socket, args, env: { KUBECONFIG } }));
+    this.backends.set(
+      node,
+      await this.host.startBackend({
+        socket,
+        args,
+        supervised: first === "supervise",
+        env: { KUBECONFIG },
+      }),
+    );
   }
 
   /** The credential of a node's backend. */

@@ -17,7 +17,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status};
 
 use self::grapnel_server::{Grapnel, GrapnelServer};
-pub use self::names::choose;
+pub use self::names::{choose, namespace_of};
 
 tonic::include_proto!("grapnel.v1");
 

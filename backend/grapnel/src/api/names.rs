@@ -25,10 +25,18 @@ impl Vm {
         self.fit(wanted).is_some()
     }
 
+    /// Whether the name is one that other replicas would have too.
+    pub fn shares_name(&self, wanted: &str) -> bool {
+        matches!(self.fit(wanted), Some(Fit::Function | Fit::FunctionInOtherCase))
+    }
+
     fn fit(&self, wanted: &str) -> Option<Fit> {
         let wanted = wanted.trim();
         let in_namespace = wanted.strip_prefix(&self.namespace).and_then(|rest| rest.strip_prefix('/'));
-        let spellings = [Some(wanted), in_namespace.filter(|_| !self.namespace.is_empty())];
+        // Tenants choose names, and must not pose as another namespace's.
+        let whole = Some(wanted)
+            .filter(|_| self.namespace.is_empty() || in_namespace.is_some() || !wanted.contains('/'));
+        let spellings = [whole, in_namespace.filter(|_| !self.namespace.is_empty())];
         let any = |names: &[&String], same: fn(&str, &str) -> bool| {
             let mut names = names.iter().filter(|name| !name.is_empty());
             names.any(|name| spellings.iter().flatten().any(|wanted| same(name, wanted)))
@@ -60,9 +68,11 @@ pub fn choose<'a>(wanted: &str, vms: &'a [Vm]) -> Result<&'a Vm, Status> {
             format!("there is no VM {wanted:?}; there are {}", listed(vms.iter().map(|vm| &vm.name)))
         }));
     };
+    if best != Fit::Id {
+        namespace_of(wanted, vms)?;
+    }
     let mut found: Vec<&Vm> = vms.iter().filter(|vm| vm.fit(wanted) == Some(best)).collect();
-    let is_one_function =
-        found.iter().all(|vm| (&vm.namespace, &vm.function) == (&found[0].namespace, &found[0].function));
+    let is_one_function = found.iter().all(|vm| vm.function == found[0].function);
     if matches!(best, Fit::Function | Fit::FunctionInOtherCase) && is_one_function {
         let marks: [fn(&Vm) -> bool; 2] =
             [|vm| vm.attached || vm.hold.is_some(), |vm| !vm.failures.is_empty()];
@@ -85,6 +95,18 @@ pub fn choose<'a>(wanted: &str, vms: &'a [Vm]) -> Result<&'a Vm, Status> {
     Err(Status::invalid_argument(format!(
         "{wanted:?} fits {} VMs; give one of their {kind}: {each}",
         found.len()
+    )))
+}
+
+/// The one namespace of the VMs that are called so, if any is.
+pub fn namespace_of<'a>(wanted: &str, vms: &'a [Vm]) -> Result<Option<&'a str>, Status> {
+    let called: Vec<&Vm> = vms.iter().filter(|vm| vm.is_called(wanted)).collect();
+    if called.iter().all(|vm| vm.namespace == called[0].namespace) {
+        return Ok(called.first().map(|vm| vm.namespace.as_str()));
+    }
+    Err(Status::invalid_argument(format!(
+        "{wanted:?} fits VMs in several namespaces; give NAMESPACE/NAME, or one of their ids: {}",
+        listed(called.iter().map(|vm| &vm.id))
     )))
 }
 
@@ -129,7 +151,7 @@ mod tests {
     fn takes_a_pod_a_container_and_a_revision() {
         let container = "0123456789abcdef".repeat(4);
         let (namespace, revision) = ("shop".into(), "cart-00002".into());
-        let aliases = vec![container.clone(), "cart-x/user".into()];
+        let aliases = vec![container.clone(), "cart-x/user".into(), "bank/cart".into()];
         let vms = [Vm { namespace, revision, aliases, ..vm(1, "cart-x", "cart") }, vm(2, "other", "other")];
         for name in
             ["shop/cart-x", "shop/cart", "cart-00002", "shop/cart-x/user", &container, &container[..13]]
@@ -149,5 +171,7 @@ mod tests {
         assert_eq!(pid_in(&vms, "cart"), Ok(3));
         vms[0].namespace = "bank".into();
         assert!(pid_in(&vms, "cart").is_err());
+        vms[0].name = "cart".into();
+        assert!(pid_in(&vms, "cart").unwrap_err().contains("several namespaces"));
     }
 }

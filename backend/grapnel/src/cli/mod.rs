@@ -11,6 +11,7 @@ mod invoke;
 mod json;
 mod logs;
 mod reports;
+mod supervise;
 mod target;
 mod terminal;
 mod watch;
@@ -176,6 +177,12 @@ pub enum Command {
         folder: Vec<PathBuf>,
         paths: Vec<String>,
     },
+    /// Run another command as a container's first process should
+    #[command(hide = true)]
+    Supervise {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Join stdin and stdout to the backend's socket
     #[command(hide = true)]
     Connect,
@@ -266,6 +273,7 @@ impl Arguments {
             }
             Command::Doctor { vm } => return reports::doctor(&host, vm.unwrap_or_default()).await,
             Command::Serve(options) => server::serve(*options, &host).await?,
+            Command::Supervise { arguments } => return supervise::run(arguments).await,
             Command::Connect => host.relay_stdio().await?,
             Command::Injector { .. } => unreachable!("it runs without a runtime"),
         }

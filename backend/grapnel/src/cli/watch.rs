@@ -40,12 +40,21 @@ fn check_pattern(text: &str) -> Result<String, String> {
 /// Gives the command's exit status.
 pub async fn run(host: &Host, options: Options) -> Result<u8> {
     let mut client = host.client().await?;
+    let function = options.function.trim();
+    let vms = client.list_vms(api::ListVmsRequest {}).await?.into_inner().vms;
+    // Or else a namesake that starts in another namespace would count.
+    let function = match api::namespace_of(function, &vms)? {
+        Some(namespace) if !namespace.is_empty() && !function.contains(['/', '@']) => {
+            format!("{namespace}/{function}")
+        }
+        _ => function.into(),
+    };
     let pattern = options.pattern.unwrap_or_default();
-    let request = api::NextFailureRequest { function: options.function.clone(), pattern, waited_ms: 0 };
+    let request = api::NextFailureRequest { function: function.clone(), pattern, waited_ms: 0 };
     let mut catches = client.next_failure(request).await?.into_inner();
     let caught = tokio::select! {
         caught = catches.message() => caught?,
-        Err(error) = announce(client.clone(), &options.function) => return Err(error),
+        Err(error) = announce(client.clone(), &function) => return Err(error),
     };
     let (vm, failure) =
         caught.and_then(|caught| caught.vm.zip(caught.failure)).context("the backend stopped watching")?;

@@ -109,13 +109,19 @@ impl Hub {
 
     async fn find(&self, wanted: &str) -> Result<Vm, Status> {
         let list = self.list().await?;
-        choose(wanted, &list.vms).cloned().map_err(|status| match &list.unreachable[..] {
-            [] => status,
-            missing => Status::new(
-                status.code(),
-                format!("{}. Not every host was reached{}", status.message(), causes(missing)),
-            ),
-        })
+        let chosen = choose(wanted, &list.vms).cloned();
+        if list.unreachable.is_empty() {
+            return chosen;
+        }
+        let cause = match chosen {
+            // The replica that is meant may be on a host that is missing.
+            Ok(vm) if vm.shares_name(wanted) => {
+                format!("give a replica's name, such as {}", printable(&vm.name))
+            }
+            Ok(vm) => return Ok(vm),
+            Err(status) => status.message().into(),
+        };
+        Err(Status::unavailable(format!("{cause}. Not every host was reached{}", causes(&list.unreachable))))
     }
 }
 

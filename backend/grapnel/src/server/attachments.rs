@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -27,11 +28,17 @@ pub struct Attachments {
     by_id: Arc<Mutex<Table>>,
     default_image: PathBuf,
     idle_limit: Duration,
+    is_closed: AtomicBool,
 }
 
 impl Attachments {
     pub fn new(idle_limit: Duration) -> Result<Self> {
-        Ok(Self { by_id: Arc::default(), default_image: crate::default_image()?, idle_limit })
+        Ok(Self {
+            by_id: Arc::default(),
+            default_image: crate::default_image()?,
+            idle_limit,
+            is_closed: false.into(),
+        })
     }
 
     pub fn open_default_image(&self) -> Result<File> {
@@ -45,9 +52,9 @@ impl Attachments {
         lock(&self.by_id).is_empty()
     }
 
-    /// Also one that is starting or ending.
+    /// Also one that is starting. One that is ending may wait for ever, on a guest that hangs.
     pub fn has(&self, id: &str) -> bool {
-        self.find(id).is_some_and(|attachment| !attachment.is_gone())
+        self.find(id).is_some_and(|attachment| !attachment.is_gone() && !attachment.is_leaving())
     }
 
     pub fn is_ready(&self, id: &str) -> bool {
@@ -74,6 +81,10 @@ impl Attachments {
             ),
             None => None,
         };
+        ensure!(
+            !self.is_closed.load(Ordering::Relaxed),
+            "the backend is stopping; try again when it is back"
+        );
         let mut table = lock(&self.by_id);
         if let Some(entry) = table.get(&vm.id).filter(|entry| !entry.attachment.is_gone()) {
             ensure!(
@@ -107,6 +118,7 @@ impl Attachments {
     }
 
     pub async fn leave_all(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
         let all: Vec<Entry> = lock(&self.by_id).values().cloned().collect();
         all.iter().for_each(|entry| entry.attachment.leave("the backend was stopped"));
         let each_gone = async {

@@ -69,6 +69,23 @@ impl Caller {
         Ok(vms)
     }
 
+    /// A pod's labels also choose its network policies, so the right to exec is not enough.
+    pub async fn may_relabel(&self, found: &Found) -> Result<(), Status> {
+        let (Self::Cluster(user, _), Some(pod)) = (self, &found.pod) else { return Ok(()) };
+        if user
+            .may_patch(pod.name.clone())
+            .await
+            .context("the backend cannot check your rights")
+            .map_err(failed)?
+        {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!(
+            "to take {} out of traffic, you must be allowed to patch its pod",
+            found.vm.name
+        )))
+    }
+
     /// Opens a file for reading, with the caller's rights and not ours.
     pub async fn open(&self, path: &Path) -> Result<File> {
         let &Self::Local(account, _) = self else {

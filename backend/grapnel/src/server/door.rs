@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use wildmatch::WildMatch;
 
 use super::caller::{Account, Caller};
+use super::quota::Quota;
 use super::{Backend, Session};
 use crate::api;
 
@@ -23,7 +24,9 @@ use crate::api;
 const STRANGER_LIMIT: Duration = Duration::from_secs(5);
 const MAX_STRANGERS: usize = 16;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
-const MAX_HANDSHAKES: usize = 256;
+/// By address, and by user. Any pod's service account can log in.
+static HANDSHAKES: Quota = Quota::new(64, 1024);
+static CONNECTIONS: Quota = Quota::new(256, 2048);
 /// After a failed accept, such as when we are out of descriptors, which takes a while to mend.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -74,18 +77,20 @@ pub async fn serve_socket(listener: UnixListener, access: Access, backend: Arc<B
 }
 
 pub async fn serve_tls(listener: TcpListener, node: Arc<Node>, backend: Arc<Backend>) {
-    static HANDSHAKES: Semaphore = Semaphore::const_new(MAX_HANDSHAKES);
-    while let Ok(place) = HANDSHAKES.acquire().await {
-        let Ok((socket, _)) = listener.accept().await else {
+    loop {
+        let Ok((socket, peer)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        let Some(handshake) = HANDSHAKES.take(peer.ip()) else { continue };
         let (node, backend) = (node.clone(), backend.clone());
         tokio::spawn(async move {
             let Ok(Ok((stream, user))) = timeout(HANDSHAKE_LIMIT, node.accept(socket)).await else { return };
-            drop(place);
+            drop(handshake);
+            let connection = user.as_ref().ok().and_then(|user| CONNECTIONS.take(user.name()));
             let caller = match user {
-                Ok(user) => Caller::Cluster(user.into(), node.own_pod().clone()),
+                Ok(user) if connection.is_some() => Caller::Cluster(user.into(), node.own_pod().clone()),
+                Ok(_) => Caller::Stranger("the backend has too many connections; end some commands".into()),
                 Err(cause) => Caller::Stranger(format!("{cause:#}")),
             };
             attend(stream, Session { backend, caller }).await;

@@ -13,10 +13,14 @@ use tonic::{Status, Streaming};
 
 use super::Session;
 use super::fleet::Census;
+use super::quota::Quota;
 use crate::api::{self, Answer, Answers, failed, streamed, to_millis};
 
 const NO_LOG: &str = "it writes to no file or journal that we know of, and a pipe is never read; its platform can \
                       pass the output to `grapnel feed`";
+
+/// By user. Each may hold a compiled pattern.
+static VIGILS: Quota = Quota::new(64, 256);
 
 impl Session {
     pub async fn stream_logs(&self, request: api::LogsRequest) -> Answer<Answers<api::LogLines>> {
@@ -54,6 +58,9 @@ impl Session {
         &self,
         request: api::NextFailureRequest,
     ) -> Answer<Answers<api::CaughtFailure>> {
+        let share = VIGILS
+            .take(&self.caller)
+            .ok_or_else(|| Status::resource_exhausted("too many watches are running; end some"))?;
         let mut vigil = Vigil {
             session: self.clone(),
             pattern: request.parsed_pattern()?,
@@ -67,7 +74,7 @@ impl Session {
 
         let (active, mut censuses) = (self.backend.activity.subscribe(), self.backend.fleet.watch());
         streamed(|outbox| async move {
-            let _active = active;
+            let _held = (active, share);
             loop {
                 tokio::select! {
                     census = censuses.next() => vigil.cover(&*census.map_err(failed)?, Past::All).await?,

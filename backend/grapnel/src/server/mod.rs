@@ -8,6 +8,7 @@ mod exec;
 mod fleet;
 mod holds;
 mod logs;
+mod quota;
 mod service;
 mod view;
 
@@ -126,7 +127,7 @@ pub async fn serve(options: Options, host: &Host) -> Result<()> {
         activity: watch::Sender::new(()),
     });
     if let Some((node, listener)) = cluster {
-        backend.adopt_holds().await;
+        backend.adopt_holds().await?;
         tokio::spawn(door::serve_tls(listener, node, backend.clone()));
     }
     tracing::info!("listening on {}", socket.display());
@@ -158,10 +159,13 @@ impl Backend {
         self.node.as_ref()?.pod(instance.identity.pod_uid.as_ref()?)
     }
 
-    /// If the VMs cannot be listed, their holds run out by themselves.
-    async fn adopt_holds(&self) {
-        let all = self.describe_all(&self.fleet.census().await.unwrap_or_default(), |_| true);
-        join_all(all.iter().map(|found| self.holds.adopt(found))).await;
+    /// Without the kvm module there is no VM, and so no hold.
+    async fn adopt_holds(&self) -> Result<()> {
+        if self.fleet.inventory().await.is_ok() {
+            let all = self.describe_all(&self.fleet.census().await?, |_| true);
+            join_all(all.iter().map(|found| self.holds.adopt(found))).await;
+        }
+        Ok(())
     }
 
     async fn idle_for(&self, limit: Duration) {

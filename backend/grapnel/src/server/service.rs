@@ -188,6 +188,7 @@ impl Grapnel for Session {
         to_the_end(async move {
             let found = session.find(&request.vm).await?;
             let api::HoldRequest { seconds, in_traffic, .. } = request;
+if in_traffic == Some(false) { session.caller.may_relabel(&found).await?; }
             tracing::info!(user = %session.caller, vm = ?found.vm.name, id = %found.vm.id, seconds, in_traffic, "hold");
             session.backend.holds.hold(&found, &request, &session.caller.to_string()).await
         })
@@ -199,9 +200,12 @@ impl Grapnel for Session {
         to_the_end(async move {
             let found = session.find(&request.get_ref().vm).await?;
             // First, so that a function that goes back to work is not stopped at a breakpoint.
-            session.detach_from(&found).await?;
+            let detached = session.detach_from(&found).await;
             session.audit(&found, "release");
             session.backend.holds.release(&found).await?;
+            detached.map_err(|status| {
+                Status::new(status.code(), format!("it is released, but {}", status.message()))
+            })?;
             Ok(api::ReleaseResponse { was_held: found.vm.hold.is_some() })
         })
         .await

@@ -50,11 +50,7 @@ impl CommandHold {
 
     pub async fn renew(&mut self, terms: &Terms, expiry: SystemTime) -> Result<()> {
         // First, so that no hold is ever without one.
-        if self.releaser.is_none() {
-            let mut releaser = self.shell(AT_END_OF_INPUT);
-            releaser.arg("sh").args(&self.commands.release).stdin(Stdio::piped());
-            self.releaser = Some(releaser.spawn().context("cannot run sh")?);
-        }
+        self.arm()?;
         let seconds = expiry.duration_since(SystemTime::now()).unwrap_or_default().as_secs();
         self.run("hold", self.commands.hold.as_deref(), ("GRAPNEL_HOLD_SECONDS", &seconds.to_string()))
             .await?;
@@ -67,10 +63,18 @@ impl CommandHold {
     }
 
     pub async fn release(&mut self) -> Result<()> {
-        match self.releaser.take() {
-            Some(releaser) => finish("release", releaser).await,
-            None => Ok(()),
+        let Some(releaser) = self.releaser.take() else { return Ok(()) };
+        // After a failure, the next try needs one too.
+        finish("release", releaser).await.or_else(|error| self.arm().and(Err(error)))
+    }
+
+    fn arm(&mut self) -> Result<()> {
+        if self.releaser.is_none() {
+            let mut releaser = self.shell(AT_END_OF_INPUT);
+            releaser.arg("sh").args(&self.commands.release).stdin(Stdio::piped());
+            self.releaser = Some(releaser.spawn().context("cannot run sh")?);
         }
+        Ok(())
     }
 
     async fn run(&self, kind: &str, script: Option<&str>, (name, value): (&str, &str)) -> Result<()> {

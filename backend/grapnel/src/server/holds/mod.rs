@@ -23,6 +23,7 @@ use crate::api::{self, MAX_HOLD, to_millis};
 const DEFAULT_TIME: Duration = Duration::from_secs(30 * 60);
 const MIN_LEASE: Duration = Duration::from_secs(10);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(8);
 
 #[derive(clap::Args)]
 #[group(id = "holds")]
@@ -213,9 +214,14 @@ impl Holds {
 
         let (kept, table, attachments) = (hold.clone(), self.table.clone(), self.attachments.clone());
         tokio::spawn(async move {
+            let mut pause = REVIEW_INTERVAL;
             while !kept.is_released() {
-                tokio::time::sleep(REVIEW_INTERVAL).await;
-                review(&kept, &attachments).await;
+                tokio::time::sleep(pause).await;
+                pause = if review(&kept, &attachments).await {
+                    REVIEW_INTERVAL
+                } else {
+                    MAX_PAUSE.min(2 * pause)
+                };
             }
             lock(&table).retain(|_, hold| !Arc::ptr_eq(hold, &kept));
         });
@@ -223,12 +229,15 @@ impl Holds {
     }
 }
 
-async fn review(hold: &Hold, attachments: &Attachments) {
-    match hold.release_unless(|| hold.is_wanted(attachments)).await {
+/// False if a release has failed.
+async fn review(hold: &Hold, attachments: &Attachments) -> bool {
+    let is_over = hold.release_unless(|| hold.is_wanted(attachments)).await;
+    match &is_over {
         Ok(true) => {}
         Ok(false) => hold.maintain().await,
         Err(error) => tracing::warn!(vm = ?hold.name, error = ?format!("{error:#}"), "release failed"),
     }
+    is_over.is_ok()
 }
 
 fn untimed(user: &str) -> Terms {
