@@ -60,7 +60,7 @@ describe("in a Kubernetes cluster", { skip: noKubernetes }, () => {
   before(async () => {
     host = await startHost();
     const hypervisor = missing("firecracker") ? "qemu" : "firecracker";
-    cluster = await Cluster.start(host, { hypervisor, backendArgs: ["--hold-lease=40s"] });
+    cluster = await Cluster.start(host, { hypervisor, backendArgs: ["--hold-lease=25s"] });
     [alice, bob] = [await cluster.tenant("shop", "alice"), await cluster.tenant("bank", "bob")];
     await cluster.deploy("shop", "checkout", "rust", 2);
   });
@@ -213,7 +213,7 @@ describe("in a Kubernetes cluster", { skip: noKubernetes }, () => {
     await cluster.kubelet.startBackend(node);
     assert.equal((await list())[0]?.hold?.by, "alice");
 
-    await ok("hold", pod, "--for=20s");
+    await ok("hold", pod, "--for=5s");
     await backends.get(node)!.crash();
     assert.deepEqual(await pods(), [pod]);
     await onlyPods();

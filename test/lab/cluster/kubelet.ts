@@ -5,7 +5,7 @@ import { createInterface } from "node:readline";
 
 import type { Backend } from "../backend";
 import type { Host } from "../host/host";
-import { freePort, output } from "../process";
+import { type Argv, checked, freePort, run } from "../process";
 import type { SAMPLES } from "../samples";
 import type { Vm, VmOptions } from "../vm";
 import type { ControlPlane } from "./control-plane";
@@ -48,7 +48,7 @@ export class Kubelet {
       const step = `${isEnding} ${pod.metadata.uid}`;
       if (this.steps.has(step)) return;
       this.steps.add(step);
-      this.work = this.work.then(() => (isEnding ? this.end(pod) : this.run(pod)));
+      this.work = this.work.then(() => (isEnding ? this.end(pod) : this.start(pod)));
     });
   }
 
@@ -95,7 +95,7 @@ export class Kubelet {
     for (const vm of this.vms.values()) await vm.stop();
   }
 
-  private async run(pod: Pod): Promise<void> {
+  private async start(pod: Pod): Promise<void> {
     const { name, namespace, uid } = pod.metadata;
     const pinned = NODES.find((node) => JSON.stringify(pod.spec.affinity ?? "").includes(node));
     const node = pinned ?? NODES[this.scheduled++ % NODES.length]!;
@@ -106,9 +106,11 @@ export class Kubelet {
       target: { name: node },
     };
     const path = `/api/v1/namespaces/${namespace}/pods/${name}/binding`;
-    await output([...this.plane.kubectlCommand, "create", `--raw=${path}`, "-f", "-"], {
-      stdin: JSON.stringify(binding),
-    });
+    const bind: Argv = [...this.plane.kubectlCommand, "create", `--raw=${path}`, "-f", "-"];
+    const result = await run(bind, { stdin: JSON.stringify(binding) });
+    // A pod that is on no node yet is deleted at once.
+    if (/not found|being deleted/.test(result.stderr.toString())) return;
+    checked(bind, result);
 
     let podIP = "127.0.0.1";
     if (namespace === "grapnel") {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{Write, stdout};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use grapnel_logs::Pattern;
@@ -39,6 +40,7 @@ fn check_pattern(text: &str) -> Result<String, String> {
 
 /// Gives the command's exit status.
 pub async fn run(host: &Host, options: Options) -> Result<u8> {
+    let started = Instant::now();
     let mut client = host.client().await?;
     let function = options.function.trim();
     let vms = client.list_vms(api::ListVmsRequest {}).await?.into_inner().vms;
@@ -50,7 +52,8 @@ pub async fn run(host: &Host, options: Options) -> Result<u8> {
         _ => function.into(),
     };
     let pattern = options.pattern.unwrap_or_default();
-    let request = api::NextFailureRequest { function: function.clone(), pattern, waited_ms: 0 };
+    let waited_ms = started.elapsed().as_millis() as u64;
+    let request = api::NextFailureRequest { function: function.clone(), pattern, waited_ms };
     let mut catches = client.next_failure(request).await?.into_inner();
     let caught = tokio::select! {
         caught = catches.message() => caught?,
