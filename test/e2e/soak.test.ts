@@ -62,8 +62,8 @@ it(
       await rig.ok("detach", vm.name);
       return output;
     };
-    // Clients' sockets are left out, since the last one may still be closing.
-    const held = "ls -l /proc/$1/fd | grep -vc socket:; pgrep -P $1 || true";
+    // Clients' sockets are left out, since the last one may still be closing. So is a look at the VMs.
+    const held = "ls -l /proc/$1/fd | grep -Evc 'socket:|bpf_iter'; pgrep -P $1 || true";
     const backendFds = () => rig.host.sh(held, String(rig.backend.pid));
     const untouched = await rig.footprint(vm);
 

@@ -91,11 +91,12 @@ impl Fleet {
         loop {
             let started = Instant::now();
             let census = self.full_census().await.map(Arc::new).map_err(|error| format!("{error:#}"));
-            drop(self.latest.send_replace(census));
-            let interval = match self.latest.receiver_count() {
-                0 => IDLE_INTERVAL,
-                _ => (WATCHED_SHARE * started.elapsed()).clamp(WATCHED_INTERVAL, CROWDED_INTERVAL),
+            let (shown, interval) = match self.latest.receiver_count() {
+                // A census keeps the logs of its VMs open.
+                0 => (census.map(|_| Arc::default()), IDLE_INTERVAL),
+                _ => (census, (WATCHED_SHARE * started.elapsed()).clamp(WATCHED_INTERVAL, CROWDED_INTERVAL)),
             };
+            drop(self.latest.send_replace(shown));
             let _ = tokio::time::timeout(interval, self.new_watcher.notified()).await;
         }
     }
