@@ -65,7 +65,10 @@ for (const program of PROGRAMS) {
       await dap.output(new RegExp(`^Attached to ${sample.name} `));
       await assertAnswers(vm);
       const { threads } = await dap.request<{ threads: { name: string }[] }>("threads");
-      assert.deepEqual(threads.map(({ name }) => name).sort(), program.threads);
+      assert.deepEqual(
+        threads.map(({ name }) => name),
+        program.threads,
+      );
       assert.deepEqual(dap.untaken("stopped"), []);
     });
 

@@ -29,7 +29,7 @@ const attach = (name: string, ...options: string[]): string[] => [
 ];
 
 it("names the VMs that there are, for an unknown one", patient, async () => {
-  await rig.fails(attach("thumbnail"), /there is no VM "thumbnail"; this host has thumbnails/);
+  await rig.fails(attach("thumbnail"), /there is no VM "thumbnail"; there are thumbnails/);
 });
 
 it("refuses a pid that is no VM", patient, async () => {
@@ -129,7 +129,7 @@ it(
     );
     assert.match(
       await asBob(...attach(vm.name)),
-      /there is no VM "thumbnails"; this host has shop-1\n/,
+      /there is no VM "thumbnails"; there are shop-1\n/,
     );
     assert.match(await asBob("detach", String(vm.pid)), /not a KVM VM that you can use/);
     assert.equal(await asBob("exec", own.name, "--", "echo", "mine\nforged"), "mine\nforged\n");

@@ -48,6 +48,10 @@ pub fn response(command: &str, outcome: Outcome) -> Outcome {
         },
         outcome => outcome?,
     };
+    // gdb lists the newest first.
+    if let Some(threads) = body.get_mut("threads").and_then(Value::as_array_mut) {
+        threads.sort_by_key(|thread| thread["id"].as_u64());
+    }
     // Clients open only the first scope.
     if let Some(scopes) = body.get_mut("scopes").and_then(Value::as_array_mut) {
         scopes.sort_by_key(|scope| scope["presentationHint"] != "locals");
