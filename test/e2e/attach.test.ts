@@ -24,6 +24,8 @@ for (const hypervisor of ["qemu", "firecracker"] as const) {
         const constant = { name: "orders", pid: vm.pid, hypervisor, vcpus: 1, memory_mib: 128 };
         assert.deepEqual(listed, {
           ...constant,
+          ...{ function: "orders", aliases: [], namespace: null, revision: null, platform: null },
+          ...{ host: null, hold: null },
           state: "running",
           attached: false,
           last_error: null,
