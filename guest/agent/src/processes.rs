@@ -102,9 +102,10 @@ fn describe(pid: u32) -> Option<(Process, Evidence)> {
     command.truncate(MAX_COMMAND);
     let names_a_function =
         |variable: &Vec<u8>| FUNCTION_VARIABLES.iter().any(|name| variable.starts_with(name.as_bytes()));
+    let container = (namespace(pid, "pid") != namespace(1, "pid")).then(|| container_name(pid));
     let evidence = if environment(pid).iter().any(names_a_function) {
         Evidence::FunctionEnvironment
-    } else if namespace(pid, "pid") != namespace(1, "pid") {
+    } else if container.is_some() {
         Evidence::InContainer
     } else {
         Evidence::None
@@ -119,9 +120,32 @@ fn describe(pid: u32) -> Option<(Process, Evidence)> {
             command,
             executable,
             function: false,
+            container: container.unwrap_or_default(),
+            cpu_ms: cpu_ms(pid)?,
+            resident_kib: status.number("VmRSS").into(),
         },
         evidence,
     ))
+}
+
+/// Runtimes name a container's cgroup after it.
+fn container_name(pid: u32) -> String {
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let name = cgroups.lines().filter_map(|line| line.rsplit('/').next()).find(|name| !name.is_empty());
+    name.map_or_else(
+        || format!("pid:{}", namespace(pid, "pid").unwrap_or_default()),
+        |name| name.chars().take(80).collect(),
+    )
+}
+
+fn cpu_ms(pid: u32) -> Option<u64> {
+    const MS_PER_TICK: u64 = 10;
+    let statistics = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = String::from_utf8_lossy(statistics.rsplit(|byte| *byte == b')').next()?).into_owned();
+    // In user mode, and in the kernel.
+    Some(
+        MS_PER_TICK * after_name.split_whitespace().skip(11).take(2).flat_map(str::parse::<u64>).sum::<u64>(),
+    )
 }
 
 /// Marks those with the best evidence, but not the wrappers and supervisors that started them.

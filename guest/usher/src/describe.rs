@@ -39,9 +39,6 @@ pub fn facts(process: &Process) -> Result<Facts> {
     let debug_bytes: u64 =
         debug.flat_map(|section| section.compressed_file_range()).map(|range| range.uncompressed_size).sum();
     let build_id = elf.as_ref().and_then(|elf| elf.build_id().ok()?);
-    let memory = fs::read_to_string("/proc/meminfo")?;
-    let free_kib =
-        field(&memory, "MemAvailable").unwrap_or_default().trim_end_matches(" kB").parse::<u64>()?;
     Ok(Facts {
         executable,
         sections: sections.map(str::to_owned).collect(),
@@ -52,9 +49,14 @@ pub fn facts(process: &Process) -> Result<Facts> {
         environment: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
         tracer: process.status("TracerPid")?.parse()?,
         has_seccomp: !seccomp::filtered_threads(process)?.is_empty(),
-        guest_free_mib: free_kib >> 10,
+        guest_free_mib: guest_free_bytes()? >> 20,
         cgroup_free_mib: cgroup_free_bytes(process).map(|bytes| bytes >> 20),
     })
+}
+
+pub fn guest_free_bytes() -> Result<u64> {
+    let memory = fs::read_to_string("/proc/meminfo")?;
+    Ok(field(&memory, "MemAvailable").unwrap_or_default().trim_end_matches(" kB").parse::<u64>()? << 10)
 }
 
 /// The least that the process's memory cgroup, or one above it, has left.

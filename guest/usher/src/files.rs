@@ -57,6 +57,6 @@ pub fn walk(process: &Process, suffix: &str, paths: &[&str]) -> Result<Vec<Strin
     Ok(found)
 }
 
-fn by_descriptor(file: &File) -> String {
+pub fn by_descriptor(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }

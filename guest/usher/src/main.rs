@@ -2,14 +2,17 @@
 //! the guest. It is called as `grapnel-usher VERB PID ARGUMENTS…`, and talks on stdin and stdout.
 
 mod borrowed;
+mod browse;
 mod core;
 mod delve;
 mod describe;
+mod edit;
 mod files;
 mod java;
 mod node;
 mod ports;
 mod process;
+mod profile;
 mod python;
 mod relay;
 mod seccomp;
@@ -39,6 +42,14 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("describe", []) => describe::describe(&process),
         ("read", [path]) => files::read(&process, path),
         ("find", [suffix, paths @ ..]) => files::find(&process, suffix, paths),
+        ("stat", [path]) => browse::stat(&process, path),
+        ("list", [path]) => browse::list(&process, path),
+        ("write", [path, size, mode]) => edit::write(&process, path, size.parse()?, mode.parse()?),
+        ("mkdir", [path]) => edit::make_directory(&process, path),
+        ("remove", [path, recursive]) => edit::remove(&process, path, recursive.parse()?),
+        ("rename", [from, to]) => edit::rename(&process, from, to),
+        ("profile", [seconds]) => profile::native(&process, seconds.parse()?),
+        ("profile-python", [seconds]) => profile::python(&process, seconds.parse()?),
         ("memory", [address, length]) => files::read_memory(&process, address.parse()?, length.parse()?),
         ("symbols", [build_id, size]) => symbols::hold(build_id, size.parse()?),
         ("core", []) => core::dump(&process),

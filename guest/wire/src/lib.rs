@@ -1,10 +1,12 @@
 //! The channel's messages. Many streams share the one channel, and each stream is one request.
 
 mod dump;
+mod entry;
 mod facts;
 mod frame;
 
 pub use dump::{Piece, ThreadRegisters};
+pub use entry::{Entry, Kind};
 pub use facts::{Facts, USHER};
 pub use frame::{Decoder, MAX_FRAME, encode};
 use serde::{Deserialize, Serialize};
@@ -94,6 +96,9 @@ pub struct Process {
     pub command: String,
     pub executable: String,
     pub function: bool,
+    pub container: String,
+    pub cpu_ms: u64,
+    pub resident_kib: u64,
 }
 
 /// Counts the chunks that a receiver has passed on.

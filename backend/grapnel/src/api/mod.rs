@@ -1,6 +1,7 @@
 //! The API's messages, and what a backend and a hub have in common in serving them.
 
 mod names;
+pub mod version;
 
 use std::pin::Pin;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -23,6 +24,9 @@ tonic::include_proto!("grapnel.v1");
 
 pub const MAX_HOLD: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// How long a terminal waits for its client to come back.
+pub const TERMINAL_PATIENCE: Duration = Duration::from_secs(10 * 60);
+
 pub type Answer<T> = Result<Response<T>, Status>;
 pub type Answers<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 pub type Outbox<T> = mpsc::Sender<Result<T, Status>>;
@@ -33,7 +37,8 @@ pub async fn serve(
     service: impl Grapnel,
     admit: impl Fn() -> Result<(), Status> + Clone + Send + 'static,
 ) {
-    let admit = move |request: Request<()>| admit().map(|()| request);
+    let admit =
+        move |request: Request<()>| admit().and(version::compare(request.metadata())).map(|_| request);
     let service = TowerToHyperService::new(InterceptedService::new(GrapnelServer::new(service), admit));
     let _ =
         http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(connection), service).await;

@@ -56,7 +56,10 @@ impl Guest for RemoteGuest {
             function,
         };
         self.call(async move |mut client, vm| {
-            let list = client.list_processes(api::VmRequest { vm }).await?.into_inner();
+            let list = client
+                .list_processes(api::ProcessesRequest { vm, only_if_attached: false })
+                .await?
+                .into_inner();
             let processes = list.processes.into_iter().map(convert).collect();
             Ok(Overview { processes, stop_limit: list.stop_limit_ms.map(Duration::from_millis) })
         })
@@ -115,6 +118,7 @@ async fn forward_output(
                     }
                 }
             }
+            Output::Position(_) => {}
             Output::Notice(notice) => eprintln!("grapnel: {notice}"),
             Output::ExitStatus(status) => match (status, complaint) {
                 (_, Some(complaint)) => bail!(complaint),

@@ -1,6 +1,7 @@
 //! The commands.
 
 mod core;
+mod cp;
 mod dap;
 mod exec;
 mod feed;
@@ -11,16 +12,18 @@ mod invoke;
 mod json;
 mod logs;
 mod reports;
+mod shell;
 mod supervise;
 mod target;
 mod terminal;
 mod watch;
 
 use std::ffi::OsString;
+use std::io::{IsTerminal, Write, stdin, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use grapnel_attachment::injector;
 
 use self::guest::RemoteGuest;
@@ -91,7 +94,7 @@ pub enum Command {
     /// Send a request to this very instance, in traffic or not, and print the answer
     Invoke(invoke::Options),
     /// Open a shell with the tools; the guest's files are in /var/lib/vmsh
-    Shell(Place),
+    Shell(shell::Options),
     /// Run a command with the tools, and exit with its status
     ///
     /// The guest's files are in /var/lib/vmsh. The status is 125 if Grapnel itself fails.
@@ -102,6 +105,19 @@ pub enum Command {
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
+    },
+    /// Copy a file or a directory out of a VM, or into one
+    Cp(cp::Options),
+    /// Sample where the function spends its CPU time, and print folded stacks
+    Profile {
+        #[command(flatten)]
+        target: Target,
+        /// For how many seconds
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=300))]
+        seconds: u64,
+        /// Sample this guest process
+        #[arg(long)]
+        pid: Option<u32>,
     },
     /// List the guest's processes, with the function marked
     Ps {
@@ -168,6 +184,8 @@ pub enum Command {
     },
     /// Run the backend in the foreground (as root)
     Serve(Box<server::Options>),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Print which files in these folders a failure's paths are, as a JSON object
     #[command(hide = true)]
     Locate {
@@ -249,7 +267,18 @@ impl Arguments {
             Command::Locate { function, folder, paths } => {
                 reports::print_json(&grapnel_debug::locate(&folder, function, &paths))?
             }
-            Command::Shell(place) => return exec::run(&host, place, Vec::new()).await,
+            Command::Shell(options) if stdin().is_terminal() => return shell::run(&host, options).await,
+            Command::Shell(options) => return exec::run(&host, options.place, Vec::new()).await,
+            Command::Cp(options) => cp::run(host, options).await?,
+            Command::Profile { target, seconds, pid } => {
+                let stacks = grapnel_debug::profile(&RemoteGuest::new(host, target), pid, seconds).await?;
+                stdout().write_all(terminal::harmless(&stacks).as_bytes())?
+            }
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "grapnel", &mut script);
+                stdout().write_all(&script)?
+            }
             Command::Exec { place, command } => return exec::run(&host, place, command).await,
             Command::Ps { target, json } => reports::processes(&host, target, json).await?,
             Command::Dap { target: Some(target), .. } => dap::serve(&RemoteGuest::new(host, target)).await?,

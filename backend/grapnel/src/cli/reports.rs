@@ -14,7 +14,7 @@ use crate::client::{Host, describe};
 
 pub async fn list(host: &Host, json: bool) -> Result<()> {
     let list = host.client().await?.list_vms(api::ListVmsRequest {}).await?.into_inner();
-    warn_of_unreachable(&list);
+    warn_about(&list);
     let rows: Vec<VmRow> = list.vms.iter().map(VmRow::from).collect();
     if json {
         return print_json(&rows);
@@ -47,7 +47,8 @@ pub async fn list(host: &Host, json: bool) -> Result<()> {
     )
 }
 
-pub fn warn_of_unreachable(list: &api::VmList) {
+pub fn warn_about(list: &api::VmList) {
+    warn(&list.warnings);
     warn(&Vec::from_iter(
         list.unreachable.iter().map(|missing| format!("{} is left out: {}", missing.host, missing.reason)),
     ));
@@ -55,7 +56,11 @@ pub fn warn_of_unreachable(list: &api::VmList) {
 
 pub async fn processes(host: &Host, target: Target, json: bool) -> Result<()> {
     let (mut client, vm) = target.connect(host, None).await?;
-    let processes = client.list_processes(api::VmRequest { vm }).await?.into_inner().processes;
+    let processes = client
+        .list_processes(api::ProcessesRequest { vm, only_if_attached: false })
+        .await?
+        .into_inner()
+        .processes;
     if json {
         return print_json(&processes);
     }
@@ -66,13 +71,16 @@ pub async fn processes(host: &Host, target: Target, json: bool) -> Result<()> {
             pid.as_str(),
             &parent,
             &user,
+            &format!("{:.1} s", process.cpu_ms as f64 / 1000.0),
+            &format!("{} MiB", process.resident_kib.div_ceil(1024)),
+            &process.container,
             if process.function { "function" } else { "" },
             &process.name,
             &process.command.join(" "),
         ]
         .map(printable)
     };
-    print_table("PID\tPPID\tUID\tROLE\tNAME\tCOMMAND", processes.iter().map(cells))
+    print_table("PID\tPPID\tUID\tCPU\tMEMORY\tCONTAINER\tROLE\tNAME\tCOMMAND", processes.iter().map(cells))
 }
 
 /// Gives the exit status.

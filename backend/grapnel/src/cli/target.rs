@@ -25,13 +25,10 @@ impl Target {
     /// itself, so this does only if it has more to say or show.
     pub async fn connect(&self, host: &Host, image: Option<&Path>) -> Result<(Client, String)> {
         let mut client = host.client().await?;
-        let image = match image {
-            None if !stderr().is_terminal() && !self.wait => return Ok((client, self.vm.clone())),
-            None => String::new(),
-            Some(path) => {
-                host.path_there(path)?.to_str().context("the image's path must be UTF-8")?.to_owned()
-            }
-        };
+        if image.is_none() && !stderr().is_terminal() && !self.wait {
+            return Ok((client, self.vm.clone()));
+        }
+        let image = image_there(host, image)?;
         // A function's name may stand for another replica a moment later.
         let id = client.get_vm(VmRequest::of(&self.vm)).await?.into_inner().id;
         Self { vm: id.clone(), wait: self.wait }.attach(&mut client, image).await?;
@@ -56,6 +53,12 @@ impl Target {
         warn(&warnings);
         Ok(())
     }
+}
+
+/// Empty for the default one.
+pub fn image_there(host: &Host, image: Option<&Path>) -> Result<String> {
+    let path = image.map(|path| host.path_there(path)).transpose()?.unwrap_or_default();
+    Ok(path.to_str().context("the image's path must be UTF-8")?.to_owned())
 }
 
 pub fn warn(warnings: &[String]) {

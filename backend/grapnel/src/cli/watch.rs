@@ -11,7 +11,7 @@ use serde_json::json;
 use tonic::Code;
 
 use super::json::{FailureRow, VmRow};
-use super::reports::{print_json, warn_of_unreachable};
+use super::reports::{print_json, warn_about};
 use super::target::{Target, warn};
 use super::{exec, hold, logs};
 use crate::api;
@@ -95,7 +95,7 @@ pub async fn run(host: &Host, options: Options) -> Result<u8> {
 /// A name that fits nothing may be a typing error, or a function that is scaled to zero.
 async fn announce(mut client: Client, function: &str) -> Result<()> {
     let list = client.list_vms(api::ListVmsRequest {}).await?.into_inner();
-    warn_of_unreachable(&list);
+    warn_about(&list);
     let replicas = match list.vms.iter().filter(|vm| vm.is_called(function)).count() {
         0 => "It has no replica now, but any that starts counts".into(),
         1 => "It has 1 replica".into(),

@@ -49,7 +49,9 @@ impl Connection {
         let once = tower::service_fn(move |_| {
             std::future::ready(stream.take().ok_or(io::Error::from(ErrorKind::NotConnected)))
         });
-        let client = Client::new(endpoint.connect_with_connector(once).await?);
+        let client = Client::new(
+            endpoint.user_agent(crate::api::version::USER_AGENT)?.connect_with_connector(once).await?,
+        );
         Ok(Self { client: client.max_decoding_message_size(MAX_MESSAGE), stream: watcher })
     }
 }

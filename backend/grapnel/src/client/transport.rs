@@ -23,6 +23,11 @@ impl Host {
         Ok(Connection::new(self.connect().await?).await?.client)
     }
 
+    /// One whose calls fail if the backend falls silent.
+    pub async fn watchful_client(&self) -> Result<Client> {
+        Ok(Connection::watchful(self.connect().await?).await?.client)
+    }
+
     pub async fn relay_stdio(&self) -> Result<()> {
         let (mut from_backend, mut to_backend) = self.connect().await?.into_split();
         tokio::spawn(

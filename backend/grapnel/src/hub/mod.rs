@@ -129,7 +129,10 @@ fn merge<'a>(lists: impl Iterator<Item = (&'a String, &'a Result<VmList, Status>
     let mut all = VmList::default();
     for (host, list) in lists {
         match list {
-            Ok(list) => all.vms.extend(list.vms.iter().map(|vm| on_host(vm.clone(), host))),
+            Ok(list) => {
+                all.vms.extend(list.vms.iter().map(|vm| on_host(vm.clone(), host)));
+                all.warnings.extend(list.warnings.iter().map(|warning| format!("{host}: {warning}")));
+            }
             Err(status) => {
                 all.unreachable.push(Unreachable { host: host.clone(), reason: describe_status(status) })
             }

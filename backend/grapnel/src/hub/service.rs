@@ -68,7 +68,7 @@ impl Grapnel for Hub {
         pass_on!(self, detach, request).map(Response::new)
     }
 
-    async fn list_processes(&self, request: Request<VmRequest>) -> Answer<api::ProcessList> {
+    async fn list_processes(&self, request: Request<api::ProcessesRequest>) -> Answer<api::ProcessList> {
         pass_on!(self, list_processes, request).map(Response::new)
     }
 

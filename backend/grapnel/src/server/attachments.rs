@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use grapnel_attachment::{Attachment, reclaim};
+use grapnel_attachment::{Attachment, Channel, reclaim};
 use grapnel_hypervisor::Inventory;
 
 use super::caller::Caller;
@@ -59,6 +59,11 @@ impl Attachments {
 
     pub fn is_ready(&self, id: &str) -> bool {
         self.find(id).is_some_and(|attachment| attachment.is_ready())
+    }
+
+    /// Never attaches.
+    pub async fn channel(&self, id: &str) -> Result<Arc<Channel>> {
+        self.find(id).filter(Attachment::is_ready).context("it is not attached")?.ready(|_| ()).await
     }
 
     /// The VM's attachment, which may still be starting. With no `image`, any that it has will do.

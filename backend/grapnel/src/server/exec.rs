@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use grapnel_attachment::{Channel, Events, Sender};
-use grapnel_wire::{Action, Command, Event, Terminal, TerminalSize};
+use grapnel_wire::{Action, Command, Event, TerminalSize};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::Session;
+use super::terminals::{Terminal, Viewer};
 use crate::api::{self, Answers, ExecInput, ExecOutput, exec_input::Input, exec_output::Output};
 
 /// A dropped network says nothing, and must not leave a function stopped.
@@ -24,6 +25,18 @@ pub async fn exec(
         return Err(Status::invalid_argument("an Exec call must begin with `start`"));
     };
     let (Session { backend, caller }, request) = (session, api::AttachRequest::to(&start.vm));
+    let (outputs, stream) = mpsc::channel(1);
+    let answers = Box::pin(ReceiverStream::new(stream));
+    if let Some(seen) = start.resume_from {
+        let found = session.find(&start.vm).await?;
+        session.audit(&found, "resume");
+        backend
+            .terminals
+            .resume(&(caller.to_string(), found.vm.id, start.session), Viewer { inputs, outputs, seen })
+            .await?;
+        return Ok(answers);
+    }
+    let is_kept = start.terminal.is_some() && start.debuggee.is_none() && !start.session.is_empty();
     let (vm, channel) = session.channel(&request, |_| ()).await?;
     let shown: Vec<_> = start.command.iter().map(|argument| String::from_utf8_lossy(argument)).collect();
     let (action, silence_limit) =
@@ -31,14 +44,23 @@ pub async fn exec(
     tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, command = ?shown, container = start.pid, debuggee = start.debuggee, "{action}");
     let command = Command {
         arguments: start.command,
-        terminal: start.terminal.map(|size| Terminal { size: terminal_size(size), term: start.term }),
+        terminal: start
+            .terminal
+            .map(|size| grapnel_wire::Terminal { size: terminal_size(size), term: start.term }),
         container: start.pid,
         debuggee: start.debuggee,
         stop_limit: backend.stop_limit,
     };
     let (sender, events) = channel.open(Action::Run(command)).map_err(|error| vm.failed(error))?;
-
-    let (outputs, stream) = mpsc::channel(1);
+    if is_kept {
+        let key = (caller.to_string(), vm.id, start.session);
+        backend.terminals.keep(
+            key,
+            Terminal::new(channel, sender, events),
+            Viewer { inputs, outputs, seen: 0 },
+        );
+        return Ok(answers);
+    }
     tokio::spawn(async move {
         let result = tokio::select! {
             result = forward_output(events, &outputs) => result,
@@ -50,7 +72,7 @@ pub async fn exec(
             let _ = outputs.send(Err(vm.failed(error))).await;
         }
     });
-    Ok(Box::pin(ReceiverStream::new(stream)))
+    Ok(answers)
 }
 
 async fn forward_input(
@@ -61,15 +83,19 @@ async fn forward_input(
     while let Some(ExecInput { input }) =
         timeout(silence_limit, inputs.message()).await.context("the client fell silent")??
     {
-        let action = match input {
-            Some(Input::Stdin(bytes)) => Action::Input(bytes),
-            Some(Input::EndOfInput(_)) => Action::EndInput,
-            Some(Input::Resize(size)) => Action::Resize(terminal_size(size)),
-            Some(Input::Start(_)) | None => bail!("after `start`, an Exec call takes only input and sizes"),
-        };
-        sender.send(action).await?;
+        sender.send(action_of(input)?).await?;
     }
     sender.send(Action::EndInput).await
+}
+
+pub fn action_of(input: Option<Input>) -> Result<Action> {
+    Ok(match input {
+        Some(Input::Stdin(bytes)) => Action::Input(bytes),
+        Some(Input::EndOfInput(_)) => Action::EndInput,
+        Some(Input::Resize(size)) => Action::Resize(terminal_size(size)),
+        Some(Input::HangUp(_)) => bail!("the client has hung up"),
+        Some(Input::Start(_)) | None => bail!("after `start`, an Exec call takes only input and sizes"),
+    })
 }
 
 async fn forward_output(
@@ -90,7 +116,10 @@ async fn forward_output(
     }
 }
 
-async fn forward_pauses(channel: &Channel, outputs: &mpsc::Sender<Result<ExecOutput, Status>>) -> Result<()> {
+pub async fn forward_pauses(
+    channel: &Channel,
+    outputs: &mpsc::Sender<Result<ExecOutput, Status>>,
+) -> Result<()> {
     let mut paused = channel.paused();
     loop {
         paused.changed().await?;

@@ -10,6 +10,7 @@ mod holds;
 mod logs;
 mod quota;
 mod service;
+mod terminals;
 mod view;
 
 use std::fs;
@@ -83,6 +84,7 @@ struct Backend {
     node: Option<Arc<Node>>,
     attachments: Arc<Attachments>,
     holds: Holds,
+    terminals: terminals::Terminals,
     stop_limit: Option<Duration>,
     /// Changes with each call. Calls that last hold a receiver.
     activity: watch::Sender<()>,
@@ -123,6 +125,7 @@ pub async fn serve(options: Options, host: &Host) -> Result<()> {
         holds: Holds::new(options.holds, node.clone(), attachments.clone()),
         node,
         attachments,
+        terminals: Default::default(),
         stop_limit: options.max_stop,
         activity: watch::Sender::new(()),
     });

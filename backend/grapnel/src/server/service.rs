@@ -13,7 +13,7 @@ use super::view::Found;
 use super::{Session, doctor, exec, logs};
 use crate::api::attach_progress::News;
 use crate::api::grapnel_server::Grapnel;
-use crate::api::{self, Answer, Answers, Done, VmRequest, failed, streamed};
+use crate::api::{self, Answer, Answers, Done, VmRequest, failed, streamed, version};
 
 const WAIT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_ARGUMENTS: usize = 64;
@@ -81,12 +81,14 @@ impl Grapnel for Session {
     type LogsStream = Answers<api::LogLines>;
     type NextFailureStream = Answers<api::CaughtFailure>;
 
-    async fn list_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<api::VmList> {
-        self.list(&self.backend.fleet.full_census().await.map_err(failed)?).await.map(Response::new)
+    async fn list_vms(&self, request: Request<api::ListVmsRequest>) -> Answer<api::VmList> {
+        let warning = version::compare(request.metadata())?;
+        self.list(&self.backend.fleet.full_census().await.map_err(failed)?, warning).await.map(Response::new)
     }
 
-    async fn watch_vms(&self, _: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
-        streamed(|outbox| self.clone().watch(outbox))
+    async fn watch_vms(&self, request: Request<api::ListVmsRequest>) -> Answer<Self::WatchVmsStream> {
+        let warning = version::compare(request.metadata())?;
+        streamed(|outbox| self.clone().watch(outbox, warning))
     }
 
     async fn get_vm(&self, request: Request<VmRequest>) -> Answer<api::Vm> {
@@ -113,17 +115,31 @@ impl Grapnel for Session {
         Ok(Response::new(api::DetachResponse { was_attached }))
     }
 
-    async fn list_processes(&self, request: Request<VmRequest>) -> Answer<api::ProcessList> {
-        let (vm, channel) = self.channel(&api::AttachRequest::to(&request.get_ref().vm), |_| ()).await?;
+    async fn list_processes(&self, request: Request<api::ProcessesRequest>) -> Answer<api::ProcessList> {
+        let api::ProcessesRequest { vm, only_if_attached } = request.get_ref();
+        let (vm, channel) = if *only_if_attached {
+            let vm = self.find(vm).await?.vm;
+            let channel = self.backend.attachments.channel(&vm.id).await.map_err(|error| vm.failed(error))?;
+            (vm, channel)
+        } else {
+            self.channel(&api::AttachRequest::to(vm), |_| ()).await?
+        };
         let answer = async { channel.open(Action::ListProcesses)?.1.next().await };
         let Event::Processes(processes) = answer.await.map_err(|error| vm.failed(error))? else {
             return Err(Status::internal("the guest answered out of turn"));
         };
-        let convert =
-            |grapnel_wire::Process { pid, parent_pid, uid, name, command, executable, function }| {
-                let command = command.split_terminator('\0').take(MAX_ARGUMENTS).map(Into::into).collect();
-                api::Process { pid, parent_pid, uid, name, command, executable, function }
-            };
+        let convert = |process: grapnel_wire::Process| api::Process {
+            pid: process.pid,
+            parent_pid: process.parent_pid,
+            uid: process.uid,
+            name: process.name,
+            command: process.command.split_terminator('\0').take(MAX_ARGUMENTS).map(Into::into).collect(),
+            executable: process.executable,
+            function: process.function,
+            container: process.container,
+            cpu_ms: process.cpu_ms,
+            resident_kib: process.resident_kib,
+        };
         Ok(Response::new(api::ProcessList {
             processes: processes.into_iter().map(convert).collect(),
             stop_limit_ms: self.backend.stop_limit.and_then(|limit| limit.as_millis().try_into().ok()),

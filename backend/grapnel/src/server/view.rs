@@ -32,18 +32,18 @@ impl api::Vm {
 }
 
 impl Session {
-    pub async fn list(&self, census: &Census) -> Result<api::VmList, Status> {
+    pub async fn list(&self, census: &Census, warning: Option<String>) -> Result<api::VmList, Status> {
         let vms = self.visible(census, |_| true).await?.into_iter().map(|found| found.vm).collect();
-        Ok(api::VmList { vms, unreachable: Vec::new() }.sorted())
+        Ok(api::VmList { vms, unreachable: Vec::new(), warnings: Vec::from_iter(warning) }.sorted())
     }
 
-    pub async fn watch(self, outbox: Outbox<api::VmList>) -> Result<(), Status> {
+    pub async fn watch(self, outbox: Outbox<api::VmList>, warning: Option<String>) -> Result<(), Status> {
         let fleet = &self.backend.fleet;
         let (_active, mut censuses, mut failures) =
             (self.backend.activity.subscribe(), fleet.watch(), fleet.follower.changes());
         let (mut census, mut last) = (censuses.next().await.map_err(failed)?, None);
         loop {
-            let list = self.list(&census).await?;
+            let list = self.list(&census, warning.clone()).await?;
             if last.as_ref() != Some(&list) {
                 let _ = outbox.send(Ok(last.insert(list).clone())).await;
                 tokio::time::sleep(STORM_INTERVAL * (1 + census.vms.len() as u32 / 100)).await;
