@@ -1,11 +1,17 @@
 import * as vscode from "vscode";
-import { Backend, type BackendState } from "./backend";
-import { isNoBackend, messageOf } from "./errors";
-import { FailureMarks } from "./failure-marks";
+import { AttachedStatus } from "./backend/attach";
+import { Backend, type BackendState } from "./backend/backend";
+import type { Trouble } from "./backend/doctor";
+import { isNoBackend, messageOf } from "./backend/errors";
+import { parseHost } from "./backend/host";
+import { FailureMarks } from "./failures/marks";
+import { GuestFiles } from "./files/file-system";
+import { FileTree } from "./files/tree";
 import type { Vm } from "./generated/grapnel_pb";
-import { parseHost } from "./host";
-import { plain, printable } from "./text";
-import { VmTree } from "./tree";
+import { plain, printable } from "./ui/text";
+import type { Port } from "./view/ports";
+import { VmTree } from "./view/tree";
+import { UsageWatcher } from "./view/usage";
 
 /** Everything that the commands share. */
 export class Context implements vscode.Disposable {
@@ -15,16 +21,29 @@ export class Context implements vscode.Disposable {
   /** The terminal in which this window last started a backend. */
   backendTerminal?: vscode.Terminal;
 
-  readonly tree = new VmTree();
+  ports: readonly Port[] = [];
 
+  readonly tree = new VmTree(() => this.onSight());
+  readonly files = new GuestFiles(this);
+  readonly fileTree = new FileTree(this);
+
+  private readonly attached = new AttachedStatus();
+  private readonly usage = new UsageWatcher(
+    () => this.backend,
+    () => this.draw(),
+  );
   private readonly marks = new FailureMarks(this);
   /** By function. */
   private readonly watches = new Map<string, AbortController>();
   private current?: Backend;
   private state: BackendState = { kind: "connecting" };
   private status = "";
+  private isStarted = false;
 
-  constructor(private readonly program: string) {}
+  constructor(
+    private readonly program: string,
+    readonly memory: vscode.Memento,
+  ) {}
 
   /** The backend that the settings name. Throws if they name none. */
   get backend(): Backend {
@@ -37,6 +56,10 @@ export class Context implements vscode.Disposable {
     return new Set(this.watches.keys());
   }
 
+  get trouble(): Trouble | undefined {
+    return this.state.kind === "failed" ? this.state : undefined;
+  }
+
   /** Those in the view or, if it has no connection, the cause. */
   async vms(): Promise<readonly Vm[]> {
     return (this.state.kind === "connected" ? this.state : await this.backend.api.listVms({})).vms;
@@ -46,18 +69,42 @@ export class Context implements vscode.Disposable {
     const watch = new AbortController();
     this.watches.get(name)?.abort();
     this.watches.set(name, watch);
-    this.show(this.state);
+    this.draw();
     return watch;
   }
 
   endWatch(name: string): void {
     this.watches.get(name)?.abort();
     this.watches.delete(name);
-    this.show(this.state);
+    this.draw();
+  }
+
+  setPorts(ports: readonly Port[]): void {
+    this.ports = ports;
+    this.draw();
+  }
+
+  setFilter(filter: string): void {
+    this.tree.filter = filter.trim();
+    this.draw();
+  }
+
+  /** Connects on first use, so that a window that never uses Grapnel logs in nowhere. */
+  start(): void {
+    if (!this.isStarted) this.connect();
+  }
+
+  onSight(): void {
+    if (this.tree.isVisible) this.start();
+    const vms = this.state.kind === "connected" && vscode.window.state.active ? this.state.vms : [];
+    this.usage.watch(
+      vms.filter(({ id, attached }) => attached && this.tree.showsInside(id)).map(({ id }) => id),
+    );
   }
 
   /** Drops the connection, if there is one, and fills the view from a new one. */
   connect(): void {
+    this.isStarted = true;
     this.current?.dispose();
     this.current = undefined;
     this.show({ kind: "connecting" });
@@ -83,18 +130,27 @@ export class Context implements vscode.Disposable {
   dispose(): void {
     this.current?.dispose();
     for (const watch of this.watches.values()) watch.abort();
-    this.marks.dispose();
-    this.tree.dispose();
-    this.log.dispose();
+    for (const port of this.ports) port.forwarding.abort();
+    this.usage.watch([]);
+    vscode.Disposable.from(this.marks, this.attached, this.fileTree, this.tree, this.log).dispose();
   }
 
   private show(state: BackendState): void {
     this.state = state;
-    this.tree.show(state, this.watched);
-    this.marks.show(state.kind === "connected" ? state.vms : []);
+    const vms = state.kind === "connected" ? state.vms : [];
+    this.draw();
+    this.onSight();
+    this.marks.show(vms);
+    this.attached.show(vms);
+    if (state.kind === "connected") this.fileTree.keepAttached(vms);
     const status = state.kind === "failed" ? state.reason : state.kind;
     if (status !== this.status) this.log.info(printable(`Backend: ${status}`));
     this.status = status;
+  }
+
+  private draw(): void {
+    const extras = { watched: this.watched, usage: this.usage.byVm, ports: this.ports };
+    this.tree.show(this.state, extras, this.current?.host.kind === "socket");
   }
 
   private async complain(error: unknown): Promise<void> {

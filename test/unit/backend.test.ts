@@ -8,10 +8,10 @@ import type { Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test, type TestContext } from "node:test";
-import { Backend, type BackendState } from "../../extension/backend";
-import { isNoBackend, messageOf } from "../../extension/errors";
+import { Backend, type BackendState } from "../../extension/backend/backend";
+import { isNoBackend, messageOf } from "../../extension/backend/errors";
 import { Grapnel } from "../../extension/generated/grapnel_pb";
-import { parseHost } from "../../extension/host";
+import { parseHost } from "../../extension/backend/host";
 
 type WatchVms = ServiceImpl<typeof Grapnel>["watchVms"];
 

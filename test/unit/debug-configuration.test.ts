@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { parseTarget } from "../../extension/debug-configuration";
+import { parseTarget } from "../../extension/debug/configuration";
 
 const request = "attach";
 

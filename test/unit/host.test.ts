@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { parseHost } from "../../extension/host";
+import { parseHost } from "../../extension/backend/host";
 
 test("an empty setting means $GRAPNEL_HOST, or else the default socket", () => {
   assert.equal(parseHost(" ", {}).address, "/run/grapnel/grapnel.sock");

@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { type Process, ProcessSchema } from "../../extension/generated/grapnel_pb";
-import { findDebuggee } from "../../extension/processes";
+import { findDebuggee } from "../../extension/debug/processes";
 
 function program(pid: number, name: string, isFunction = false): Process {
   const fields = { pid, name: name.slice(0, 15), executable: `/bin/${name}`, function: isFunction };

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { plain, printable } from "../../extension/text";
+import { plain, printable } from "../../extension/ui/text";
 
 test("ordinary text is left alone", () => {
   const text = "thread 'main' panicked at src/größe.rs:7: f(x[0]) <b>costs $5</b> 🚀";

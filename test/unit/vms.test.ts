@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { UnreachableSchema, VmSchema, VmState } from "../../extension/generated/grapnel_pb";
-import { changedIds, layOut } from "../../extension/rows";
-import { summary } from "../../extension/vms";
+import { changedIds, layOut } from "../../extension/view/rows";
+import { summary } from "../../extension/view/vms";
 
 const vm = (name: string, fields: MessageInitShape<typeof VmSchema> = {}) => {
   const hardware = { hypervisor: "qemu", vcpus: 1, memoryMib: 128, state: VmState.RUNNING };

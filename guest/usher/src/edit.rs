@@ -1,4 +1,4 @@
-//! `write`, `mkdir`, `remove` and `rename`, in a process's root.
+//! `write` and `mkdir`, in a process's root.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{ErrorKind, Read};
@@ -52,20 +52,6 @@ pub fn make_directory(process: &Process, path: &str) -> Result<()> {
     let parent = place.directory.metadata()?;
     fs::create_dir(&place.path)?;
     Ok(lchown(&place.path, Some(parent.uid()), Some(parent.gid()))?)
-}
-
-pub fn remove(process: &Process, path: &str, recursive: bool) -> Result<()> {
-    let place = Place::of(process, Path::new(path))?;
-    Ok(match place.path.symlink_metadata()?.is_dir() {
-        true if recursive => fs::remove_dir_all(&place.path),
-        true => fs::remove_dir(&place.path),
-        false => fs::remove_file(&place.path),
-    }?)
-}
-
-pub fn rename(process: &Process, from: &str, to: &str) -> Result<()> {
-    let (from, to) = (Place::of(process, Path::new(from))?, Place::of(process, Path::new(to))?);
-    Ok(fs::rename(&from.path, &to.path)?)
 }
 
 impl Place {

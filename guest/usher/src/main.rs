@@ -46,8 +46,6 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("list", [path]) => browse::list(&process, path),
         ("write", [path, size, mode]) => edit::write(&process, path, size.parse()?, mode.parse()?),
         ("mkdir", [path]) => edit::make_directory(&process, path),
-        ("remove", [path, recursive]) => edit::remove(&process, path, recursive.parse()?),
-        ("rename", [from, to]) => edit::rename(&process, from, to),
         ("profile", [seconds]) => profile::native(&process, seconds.parse()?),
         ("profile-python", [seconds]) => profile::python(&process, seconds.parse()?),
         ("memory", [address, length]) => files::read_memory(&process, address.parse()?, length.parse()?),

@@ -1,7 +1,10 @@
 // What the view shows, as plain data.
 import { isDeepStrictEqual } from "node:util";
-import { type Failure, type Unreachable, type Vm, VmState } from "./generated/grapnel_pb";
-import { functionOf, hardware, holdOf, isFailing, summary, times } from "./vms";
+import { type Unreachable, type Vm, VmState } from "../generated/grapnel_pb";
+import { insideOf } from "./guest-rows";
+import type { Port } from "./ports";
+import type { Usage } from "./usage";
+import { functionOf, hardware, holdOf, isFailing, summary } from "./vms";
 
 export interface Row {
   /** A VM's row has the VM's id. Buttons pass it to their commands. */
@@ -16,6 +19,8 @@ export interface Row {
   /** The words that the manifest's menus test for. */
   readonly traits: readonly (string | false)[];
   readonly children: readonly string[];
+  /** What a click on the row itself runs. */
+  readonly command?: string;
   /** What a click on a button is about. */
   readonly subject: Subject;
 }
@@ -24,6 +29,16 @@ export interface Subject {
   readonly function?: string;
   readonly vm?: string;
   readonly failure?: string;
+  readonly pid?: number;
+  readonly address?: string;
+}
+
+/** What the view knows beside the list of VMs. */
+export interface Extras {
+  /** The functions whose next failure is waited for. */
+  readonly watched?: ReadonlySet<string>;
+  readonly usage?: ReadonlyMap<string, readonly Usage[]>;
+  readonly ports?: readonly Port[];
 }
 
 export interface Rows {
@@ -35,18 +50,12 @@ export interface Rows {
 export function layOut(
   vms: readonly Vm[],
   unreachable: readonly Unreachable[],
-  watched: ReadonlySet<string>,
+  { watched = new Set(), usage, ports = [] }: Extras = {},
 ): Rows {
   const byId = new Map<string, Row>();
   const add = (row: Row): string => (byId.set(row.id, row), row.id);
   const addVm = (vm: Vm, isWatched?: boolean): string =>
-    add(
-      vmRow(
-        vm,
-        isWatched,
-        vm.failures.map((failure) => add(failureRow(vm, failure))),
-      ),
-    );
+    add(vmRow(vm, isWatched, insideOf(vm, usage?.get(vm.id), ports, add)));
 
   const functions = new Map<string, Vm[]>();
   for (const vm of vms) {
@@ -78,8 +87,8 @@ export function changedIds(before: Rows, after: Rows): string[] | undefined {
   return [...after.byId.values()].filter(hasChanged).map(({ id }) => id);
 }
 
-export function failureRowId(vm: Vm, failure: Failure): string {
-  return `failure ${failure.id} ${vm.id}`;
+export function rowsOf(rows: readonly Row[]): Rows {
+  return { top: rows.map(({ id }) => id), byId: new Map(rows.map((row) => [row.id, row])) };
 }
 
 export function iconOf(vm: Vm): string {
@@ -137,22 +146,6 @@ function vmRow(vm: Vm, isWatched: boolean | undefined, children: string[]): Row 
     ],
     children,
     subject: { function: functionOf(vm), vm: vm.id },
-  };
-}
-
-function failureRow(vm: Vm, failure: Failure): Row {
-  const last = new Date(Number(failure.lastSeenMs)).toLocaleTimeString();
-  return {
-    id: failureRowId(vm, failure),
-    label: failure.count > 1 ? `${failure.count}× ${failure.headline}` : failure.headline,
-    description: "",
-    tooltip: [failure.headline, `It happened ${times(failure.count)}, last at ${last}`],
-    state: "failure",
-    icon: "bug",
-    isRed: false,
-    traits: ["failure"],
-    children: [],
-    subject: { vm: vm.id, failure: failure.id },
   };
 }
 

@@ -1,11 +1,11 @@
 import { basename } from "node:path";
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import { sessionOf, startDebugging, vmInQuestion } from "./debug-sessions";
+import type { Context } from "../context";
+import { chooseSavePath } from "../ui/pickers";
+import { withProgress } from "../ui/progress";
+import { plain } from "../ui/text";
 import { attachAndChooseProcess } from "./debugger";
-import { chooseSavePath } from "./pickers";
-import { withProgress } from "./progress";
-import { plain } from "./text";
+import { sessionOf, startDebugging, vmInQuestion } from "./sessions";
 
 export async function saveCore(context: Context, wanted?: string): Promise<void> {
   const vm = await vmInQuestion(context, wanted);

@@ -1,11 +1,11 @@
 // A diagnostic and a CodeLens on the source line of each failure.
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import { fetchDetails } from "./failure-details";
-import type { Failure, Vm } from "./generated/grapnel_pb";
-import { failureRowId } from "./rows";
-import { plain, printable } from "./text";
-import { functionOf, times } from "./vms";
+import type { Context } from "../context";
+import type { Failure, Vm } from "../generated/grapnel_pb";
+import { plain, printable } from "../ui/text";
+import { failureRowId } from "../view/guest-rows";
+import { functionOf, times } from "../view/vms";
+import { fetchDetails } from "./details";
 
 /** Each costs a call and a walk of the workspace, and a guest can invent any number. */
 const MAX_MARKS = 50;

@@ -1,7 +1,7 @@
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import type { Vm } from "./generated/grapnel_pb";
-import { chooseVm } from "./pickers";
+import type { Context } from "../context";
+import type { Vm } from "../generated/grapnel_pb";
+import { chooseVm } from "../ui/pickers";
 
 export const DEBUG_TYPE = "grapnel";
 

@@ -1,15 +1,15 @@
 import { basename } from "node:path";
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import { parseTarget, type Target } from "./debug-configuration";
-import { activeSession, configuration, DEBUG_TYPE, sessionsOn } from "./debug-sessions";
-import type { Vm } from "./generated/grapnel_pb";
-import { warn } from "./holds";
-import { chooseVm, pickProcess } from "./pickers";
+import type { Context } from "../context";
+import { warn } from "../failures/holds";
+import type { Vm } from "../generated/grapnel_pb";
+import { chooseVm, pickProcess } from "../ui/pickers";
+import { withProgress } from "../ui/progress";
+import { plain } from "../ui/text";
+import { requireTrust } from "../ui/trust";
+import { parseTarget, type Target } from "./configuration";
 import { findDebuggee } from "./processes";
-import { withProgress } from "./progress";
-import { plain } from "./text";
-import { requireTrust } from "./trust";
+import { activeSession, configuration, DEBUG_TYPE, sessionsOn } from "./sessions";
 
 export function registerDebugger(context: Context): vscode.Disposable {
   return vscode.Disposable.from(
@@ -62,6 +62,7 @@ async function prepare(
   given: vscode.DebugConfiguration,
 ): Promise<vscode.DebugConfiguration | undefined> {
   requireTrust();
+  context.start();
   const target = parseTarget(given);
   const workspaceFolders = vscode.workspace.workspaceFolders?.map(({ uri }) => uri.fsPath) ?? [];
   if (target.core !== undefined) {

@@ -4,8 +4,10 @@ import { execFile } from "node:child_process";
 import { connect } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { isNoBackend, messageOf } from "./errors";
-import { Grapnel, type Unreachable, type Vm } from "./generated/grapnel_pb";
+import manifest from "../../package.json";
+import { Grapnel, type Unreachable, type Vm } from "../generated/grapnel_pb";
+import { diagnose, examine, type Trouble } from "./doctor";
+import { isNoBackend } from "./errors";
 import type { Host } from "./host";
 import { relay } from "./relay";
 
@@ -15,14 +17,17 @@ export type BackendState =
       readonly kind: "connected";
       readonly vms: readonly Vm[];
       readonly unreachable: readonly Unreachable[];
+      readonly warnings: readonly string[];
     }
   | { readonly kind: "absent" }
-  | { readonly kind: "failed"; readonly reason: string };
+  | ({ readonly kind: "failed" } & Trouble);
 
 interface RunOptions {
   readonly signal?: AbortSignal;
   /** Counts a command that has printed something as a success. */
   readonly outputSuffices?: boolean;
+  /** For a command that goes on after it has printed a line. */
+  readonly onOutput?: (line: string) => void;
 }
 
 const MAX_OUTPUT = 64 << 20;
@@ -47,6 +52,12 @@ export class Backend {
       // A dropped network is silent, and would leave a stale list on show.
       pingIntervalMs: PING_MS,
       pingTimeoutMs: PING_MS,
+      interceptors: [
+        (next) => (request) => (
+          request.header.set("user-agent", `grapnel/${manifest.version}`),
+          next(request)
+        ),
+      ],
     });
     this.api = createClient(Grapnel, transport);
   }
@@ -69,7 +80,7 @@ export class Backend {
   /** Runs a command of the CLI. If it fails, the error is its last complaint. */
   run(
     command: string[],
-    { signal, outputSuffices }: RunOptions = {},
+    { signal, outputSuffices, onOutput }: RunOptions = {},
   ): Promise<{ output: string; warnings: string[] }> {
     const options = { signal, maxBuffer: MAX_OUTPUT };
     return new Promise((resolve, reject) => {
@@ -78,7 +89,7 @@ export class Backend {
         const complaint = said.match(/(?<=^(grapnel|error): ).*/gm)?.at(-1);
         if (!error || (outputSuffices && output && !signal?.aborted)) resolve({ output, warnings });
         else reject(signal?.aborted ? error : new Error(complaint ?? error.message));
-      });
+      }).stdout?.once("data", (line: string) => onOutput?.(line));
     });
   }
 
@@ -91,13 +102,19 @@ export class Backend {
       let state: BackendState = { kind: "connecting" };
       let worked = false;
       try {
-        for await (const { vms, unreachable } of this.api.watchVms({}, { signal })) {
+        let lacking: string[] | undefined;
+        for await (const { vms, unreachable, warnings } of this.api.watchVms({}, { signal })) {
           worked = true;
-          report({ kind: "connected", vms, unreachable });
+          // Among many hosts, each that is missing has a row of its own.
+          lacking ??=
+            vms.some(({ host }) => host) || unreachable.length > 0
+              ? []
+              : [(await examine(this))?.reason ?? []].flat();
+          report({ kind: "connected", vms, unreachable, warnings: [...warnings, ...lacking] });
         }
       } catch (error) {
         if (isNoBackend(error)) state = { kind: "absent" };
-        else if (!worked) state = { kind: "failed", reason: messageOf(error) };
+        else if (!worked) state = { kind: "failed", ...(await diagnose(this, error)) };
       }
       if (!this.isOpen()) return;
       report(state);

@@ -1,10 +1,10 @@
 // What a session does beyond the Debug Adapter Protocol.
 import { basename } from "node:path";
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import { activeSession, sessionOn, startDebugging, vmInQuestion } from "./debug-sessions";
-import { chooseSavePath, pickRuntime } from "./pickers";
-import { plain } from "./text";
+import type { Context } from "../context";
+import { chooseSavePath, pickRuntime } from "../ui/pickers";
+import { plain } from "../ui/text";
+import { activeSession, sessionOn, startDebugging, vmInQuestion } from "./sessions";
 
 export async function attachWith(context: Context, wanted?: string): Promise<void> {
   const vm = await vmInQuestion(context, wanted);

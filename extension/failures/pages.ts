@@ -1,11 +1,11 @@
 // A failure as a read-only document, whose frames are links.
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import { type Details, fetchDetails } from "./failure-details";
-import { chooseVm } from "./pickers";
-import type { Subject } from "./rows";
-import { printable } from "./text";
-import { times } from "./vms";
+import type { Context } from "../context";
+import { chooseVm } from "../ui/pickers";
+import { printable } from "../ui/text";
+import type { Subject } from "../view/rows";
+import { times } from "../view/vms";
+import { type Details, fetchDetails } from "./details";
 
 const SCHEME = "grapnel-failure";
 /** Above the failure's own text. */

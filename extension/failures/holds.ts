@@ -1,13 +1,13 @@
 // What can be done to one instance of a function, apart from debugging it.
 import { basename } from "node:path";
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import { stopDebugging } from "./debug-sessions";
-import type { Vm } from "./generated/grapnel_pb";
-import { chooseVm } from "./pickers";
-import { withProgress } from "./progress";
-import type { Subject } from "./rows";
-import { plain } from "./text";
+import type { Context } from "../context";
+import { stopDebugging } from "../debug/sessions";
+import type { Vm } from "../generated/grapnel_pb";
+import { chooseVm } from "../ui/pickers";
+import { withProgress } from "../ui/progress";
+import { plain } from "../ui/text";
+import type { Subject } from "../view/rows";
 
 const STEP_SECONDS = 30 * 60;
 

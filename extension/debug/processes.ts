@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import type { Process } from "./generated/grapnel_pb";
+import type { Process } from "../generated/grapnel_pb";
 
 /** The process to debug, or the ones that the user must choose from. */
 export type Debuggee = { readonly pid: number } | { readonly choices: readonly Process[] };

@@ -1,12 +1,12 @@
 import { homedir } from "node:os";
 import * as vscode from "vscode";
-import manifest from "../package.json";
-import type { Context } from "./context";
-import type { Process, Vm } from "./generated/grapnel_pb";
-import { iconOf } from "./rows";
+import manifest from "../../package.json";
+import type { Context } from "../context";
+import type { Process, Vm } from "../generated/grapnel_pb";
+import { iconOf } from "../view/rows";
+import { icon } from "../view/tree";
+import { functionOf, hardware } from "../view/vms";
 import { plain } from "./text";
-import { icon } from "./tree";
-import { functionOf, hardware } from "./vms";
 
 /** The VM that `wanted` names or, without that, the user's pick of those that have the `quality`. */
 export async function chooseVm(
@@ -38,14 +38,14 @@ export async function pickFunction(context: Context): Promise<string> {
 }
 
 export function pickProcess(processes: readonly Process[]): Promise<Process> {
-  return pick("Select the process to debug", processes, (process) => ({
+  return pick("Select the process", processes, (process) => ({
     label: plain(process.command.join(" ") || process.name),
     description: `pid ${process.pid}${process.function ? " · function" : ""}`,
   }));
 }
 
 /** Keep the guest's words to labels: hovers render descriptions and details as Markdown. */
-async function pick<T>(
+export async function pick<T>(
   placeHolder: string,
   values: readonly T[],
   describe: (value: T) => vscode.QuickPickItem,

@@ -1,10 +1,10 @@
 // Attach on failure. `grapnel watch` does the work.
 import * as vscode from "vscode";
-import type { Context } from "./context";
+import type { Context } from "../context";
+import { pickFunction } from "../ui/pickers";
+import { plain } from "../ui/text";
+import type { Subject } from "../view/rows";
 import { warn } from "./holds";
-import { pickFunction } from "./pickers";
-import type { Subject } from "./rows";
-import { plain } from "./text";
 
 interface Catch {
   readonly vm: { readonly id: string; readonly name: string; readonly hold: object | null };

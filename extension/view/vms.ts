@@ -1,4 +1,4 @@
-import { type Vm, VmState } from "./generated/grapnel_pb";
+import { type Vm, VmState } from "../generated/grapnel_pb";
 
 export function isFailing(vm: Vm): boolean {
   return vm.state === VmState.FAILING;
@@ -33,6 +33,26 @@ export function summary(vm: Vm): string {
   ]
     .filter(Boolean)
     .join(" · ");
+}
+
+/** Whether each word of the filter is in one of the VM's names, its state or its errors. */
+export function matches(vm: Vm, filter: string): boolean {
+  if (!filter) return true;
+  const errors = vm.failures.map(({ headline }) => headline);
+  const about = [
+    vm.name,
+    functionOf(vm),
+    vm.revision,
+    VmState[vm.state],
+    summary(vm),
+    ...vm.aliases,
+    ...errors,
+  ];
+  const text = about.join(" ").toLowerCase();
+  return filter
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => text.includes(word));
 }
 
 export function times(count: bigint): string {

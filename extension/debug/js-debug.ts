@@ -1,7 +1,7 @@
 // Node is debugged by VS Code's own JavaScript debugger, as a child of the `grapnel` session.
 import * as vscode from "vscode";
-import type { Context } from "./context";
-import { DEBUG_TYPE } from "./debug-sessions";
+import type { Context } from "../context";
+import { DEBUG_TYPE } from "./sessions";
 
 export function registerJsDebug(context: Context): vscode.Disposable {
   return vscode.debug.onDidReceiveDebugSessionCustomEvent(({ session, event, body }) => {

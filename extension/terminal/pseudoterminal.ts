@@ -1,23 +1,26 @@
 import type { IPty } from "node-pty";
 import * as vscode from "vscode";
-import type { Backend } from "./backend";
-import { messageOf } from "./errors";
-import type { Vm } from "./generated/grapnel_pb";
-import { plain, printable } from "./text";
+import type { Backend } from "../backend/backend";
+import { messageOf } from "../backend/errors";
+import type { Vm } from "../generated/grapnel_pb";
+import { plain, printable } from "../ui/text";
 
 const CTRL_C = "\x03";
 const DIM = 2;
 const RED = 31;
 const YELLOW = 33;
 
-export function openTerminal(backend: Backend, vm: Vm): void {
-  const pty = new VmTerminal(backend, vm);
-  const iconPath = new vscode.ThemeIcon("vm");
-  vscode.window.createTerminal({ name: plain(vm.name), iconPath, pty }).show();
+/** Enough to find a shell again at the backend. */
+export interface Shell {
+  readonly vm: string;
+  readonly name: string;
+  /** The process whose container it is in. */
+  readonly pid?: number;
+  readonly session: string;
 }
 
 /** One tab that shows the attach, then the shell, then whatever went wrong. */
-class VmTerminal implements vscode.Pseudoterminal {
+export class VmTerminal implements vscode.Pseudoterminal {
   private readonly output = new vscode.EventEmitter<string>();
   private readonly closed = new vscode.EventEmitter<void>();
   readonly onDidWrite = this.output.event;
@@ -25,12 +28,14 @@ class VmTerminal implements vscode.Pseudoterminal {
 
   private readonly cancel = new AbortController();
   private size: vscode.TerminalDimensions = { columns: 80, rows: 24 };
-  private shell?: IPty;
+  private client?: IPty;
   private ended = false;
 
+  /** With no `vm` to attach to, it takes up a shell that is running. */
   constructor(
     private readonly backend: Backend,
-    private readonly vm: Vm,
+    readonly shell: Shell,
+    private readonly vm?: Vm,
   ) {}
 
   open(size?: vscode.TerminalDimensions): void {
@@ -45,40 +50,55 @@ class VmTerminal implements vscode.Pseudoterminal {
   }
 
   handleInput(data: string): void {
-    if (this.shell) this.shell.write(data);
+    if (this.client) this.client.write(data);
     else if (this.ended && data === "\r") this.closed.fire();
     else if (data === CTRL_C) this.closed.fire();
   }
 
   setDimensions(size: vscode.TerminalDimensions): void {
     this.size = size;
-    this.shell?.resize(size.columns, size.rows);
+    this.client?.resize(size.columns, size.rows);
   }
 
   close(): void {
+    // This also comes before a reload, which the shell has to survive.
     this.cancel.abort();
-    this.shell?.kill();
+  }
+
+  hangUp(): void {
+    this.client?.kill("SIGTERM");
   }
 
   /** Returns the shell's exit status. */
   private async run(): Promise<number> {
-    const { backend, vm } = this;
+    const { backend, shell, vm } = this;
     const { signal } = this.cancel;
     // Native code: loaded late, it cannot slow or break the extension's activation.
     const { spawn } = await import("node-pty");
 
-    if (!vm.attached) this.say(DIM, `Attaching to ${vm.name}. Press Ctrl-C to cancel.`);
-    const warnings = await backend.attach(vm, (stage) => this.say(DIM, stage), signal);
-    for (const warning of warnings) this.say(YELLOW, `Warning: ${warning}.`);
+    if (vm) {
+      if (!vm.attached) this.say(DIM, `Attaching to ${vm.name}. Press Ctrl-C to cancel.`);
+      const warnings = await backend.attach(vm, (stage) => this.say(DIM, stage), signal);
+      for (const warning of warnings) this.say(YELLOW, `Warning: ${warning}.`);
+    }
     signal.throwIfAborted();
 
     const options = { name: "xterm-256color", cols: this.size.columns, rows: this.size.rows };
-    const shell = (this.shell = spawn(backend.program, backend.args("shell", vm.id), options));
-    shell.onData((text) => this.output.fire(text));
+    const flags = [
+      `--session=${shell.session}`,
+      ...(vm ? [] : ["--resume"]),
+      ...(shell.pid ? [`--pid=${shell.pid}`] : []),
+    ];
+    const client = (this.client = spawn(
+      backend.program,
+      backend.args("shell", ...flags, shell.vm),
+      options,
+    ));
+    client.onData((text) => this.output.fire(text));
     const status = await new Promise<number>((resolve) => {
-      shell.onExit(({ exitCode, signal }) => resolve(signal ? 128 + signal : exitCode));
+      client.onExit(({ exitCode, signal }) => resolve(signal ? 128 + signal : exitCode));
     });
-    this.shell = undefined;
+    this.client = undefined;
     return status;
   }
 
