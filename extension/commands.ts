@@ -41,7 +41,10 @@ const COMMANDS: Record<string, Command> = {
   forbidWriting: (context, _subject, node) => setWritable(context, node, false),
   download: (context, _subject, node) => download(context, node),
   upload: (context, _subject, node) => upload(context, node),
-  refreshFiles: ({ files, fileTree }) => (files.refresh(), fileTree.refresh()),
+  refreshFiles: ({ files, fileTree }) => {
+    files.refresh();
+    fileTree.refresh();
+  },
   closeFolder: ({ fileTree }, _subject, node) => node && fileTree.close(node),
   forwardPort,
   openPort,
@@ -49,7 +52,7 @@ const COMMANDS: Record<string, Command> = {
   followLogs,
   showFailure,
   dismissFailure,
-  watch,
+  watch: (context, subject) => watch(context, subject),
   watchForPattern,
   unwatch,
   hold,
@@ -107,7 +110,10 @@ async function filter(context: Context): Promise<void> {
     value,
     prompt:
       'Show the VMs that fit all these words: a name, host or error, or "failing", "attached" or "held"',
-    validateInput: (text) => (context.setFilter(text), undefined),
+    validateInput: (text) => {
+      context.setFilter(text);
+      return undefined;
+    },
   });
   context.setFilter(chosen ?? value);
 }

@@ -21,7 +21,10 @@ fn main() {
 fn link_libelf() {
     let missing = "libelf's development files must be installed";
     let libelf = pkg_config::Config::new().statik(true).cargo_metadata(false).probe("libelf").expect(missing);
-    println!("cargo::rustc-link-search=native={}", pkg_config::get_variable("libelf", "libdir").expect(missing));
+    println!(
+        "cargo::rustc-link-search=native={}",
+        pkg_config::get_variable("libelf", "libdir").expect(missing)
+    );
     for library in libelf.libs.iter().filter(|library| *library != "pthread") {
         println!("cargo::rustc-link-lib=static={library}");
     }

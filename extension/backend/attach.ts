@@ -33,12 +33,11 @@ export class AttachedStatus implements vscode.Disposable {
 
   show(vms: readonly Vm[]): void {
     const names = vms.filter(({ attached }) => attached).map(({ name }) => plain(name));
-    if (names.length === 0) return this.item.hide();
     this.item.name = "Attached VMs";
     this.item.text = `$(plug) ${names.length > 1 ? `${names.length} VMs` : names.join()} attached`;
     this.item.tooltip = `Click to detach from one of: ${names.join(", ")}`;
     this.item.command = "grapnel.detach";
-    this.item.show();
+    this.item[names.length > 0 ? "show" : "hide"]();
   }
 
   dispose(): void {

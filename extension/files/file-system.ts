@@ -24,7 +24,6 @@ export interface Root {
 interface Entry {
   readonly name: string;
   readonly kind: "file" | "directory" | "other";
-  readonly is_link: boolean;
   readonly size: number;
   readonly modified_ms: number;
 }
@@ -134,7 +133,7 @@ export class GuestFiles implements vscode.FileSystemProvider {
   }
 }
 
-function typeOf({ kind, is_link }: Entry): vscode.FileType {
-  const { File, Directory, Unknown, SymbolicLink } = vscode.FileType;
-  return { file: File, directory: Directory, other: Unknown }[kind] | (is_link ? SymbolicLink : 0);
+function typeOf({ kind }: Entry): vscode.FileType {
+  const { File, Directory, Unknown } = vscode.FileType;
+  return { file: File, directory: Directory, other: Unknown }[kind];
 }

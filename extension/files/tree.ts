@@ -64,18 +64,16 @@ export class FileTree implements vscode.TreeDataProvider<FileNode>, vscode.Dispo
     const { None, Collapsed, Expanded } = vscode.TreeItemCollapsibleState;
     const access = this.context.files.isWritable(uri) ? "writable" : "read-only";
     const label = plain(isTop ? `${rootOf(uri).name}: ${uri.path}` : posix.basename(uri.path));
-    return {
-      label,
-      resourceUri: uri,
-      tooltip: plain(uri.path),
-      description: isTop && access,
-      accessibilityInformation: { label },
-      collapsibleState: isTop ? Expanded : isDirectory ? Collapsed : None,
-      contextValue: [isTop && "top", isDirectory && "directory", access].filter(Boolean).join(" "),
-      command: isDirectory
-        ? undefined
-        : { command: "vscode.open", title: "Open", arguments: [uri] },
-    };
+    const item = new vscode.TreeItem(label, isTop ? Expanded : isDirectory ? Collapsed : None);
+    item.resourceUri = uri;
+    item.tooltip = plain(uri.path);
+    item.description = isTop && access;
+    item.accessibilityInformation = { label };
+    item.contextValue = [isTop && "top", isDirectory && "directory", access]
+      .filter(Boolean)
+      .join(" ");
+    if (!isDirectory) item.command = { command: "vscode.open", title: "Open", arguments: [uri] };
+    return item;
   }
 
   dispose(): void {

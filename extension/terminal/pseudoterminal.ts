@@ -3,7 +3,7 @@ import * as vscode from "vscode";
 import type { Backend } from "../backend/backend";
 import { messageOf } from "../backend/errors";
 import type { Vm } from "../generated/grapnel_pb";
-import { plain, printable } from "../ui/text";
+import { printable } from "../ui/text";
 
 const CTRL_C = "\x03";
 const DIM = 2;

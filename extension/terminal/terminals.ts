@@ -29,19 +29,19 @@ export function registerTerminals(context: Context): vscode.Disposable {
         return new vscode.TerminalProfile(await newTerminal(context, {}));
       },
     }),
-    vscode.window.registerTerminalLinkProvider<Link>({
+    vscode.window.registerTerminalLinkProvider({
       provideTerminalLinks({ terminal, line }) {
         const shell = ours(terminal)?.shell;
-        return (
-          shell &&
-          findPaths(line, shell.pid ?? INIT).map((path) => ({
-            ...path,
-            shell,
-            tooltip: "Open in the VM",
-          }))
+        if (!shell) return [];
+        return findPaths(line, shell.pid ?? INIT).map((path) =>
+          Object.assign(
+            new vscode.TerminalLink(path.startIndex, path.length, "Open in the VM"),
+            path,
+            { shell },
+          ),
         );
       },
-      handleTerminalLink: (link) => context.attempt(() => follow(context, link)),
+      handleTerminalLink: (link: Link) => context.attempt(() => follow(context, link)),
     }),
     vscode.window.onDidCloseTerminal((terminal) => {
       const pty = ours(terminal);

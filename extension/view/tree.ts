@@ -32,8 +32,14 @@ export class VmTree implements vscode.TreeDataProvider<string>, vscode.Disposabl
   /** `onSight` is called when the user has come to see more of the view, or less. */
   constructor(private readonly onSight: () => void) {
     this.view.onDidChangeVisibility(onSight);
-    this.view.onDidExpandElement(({ element }) => (this.unfolded.add(element), onSight()));
-    this.view.onDidCollapseElement(({ element }) => (this.unfolded.delete(element), onSight()));
+    this.view.onDidExpandElement(({ element }) => {
+      this.unfolded.add(element);
+      onSight();
+    });
+    this.view.onDidCollapseElement(({ element }) => {
+      this.unfolded.delete(element);
+      onSight();
+    });
   }
 
   get isVisible(): boolean {

@@ -5,6 +5,8 @@ import { missing, startHost } from "../lab";
 import { keyOf } from "../lab/command-line";
 import { measureConsole } from "./console";
 import { type Part, race } from "./contest";
+import { measureCopy } from "./copy";
+import { measureEditor } from "./editor";
 import { measureFleet } from "./fleet";
 import { java } from "./java";
 import { measureLogs } from "./logs";
@@ -15,6 +17,8 @@ import { python } from "./python";
 const PARTS = {
   console: measureConsole,
   fleet: measureFleet,
+  copy: measureCopy,
+  editor: measureEditor,
   native: race(native),
   go: race(go),
   node: race(node),

@@ -1,47 +1,69 @@
 // What a user sees and does in VS Code. Only this file knows the workbench's markup.
-import { mkdir } from "node:fs/promises";
-import { join } from "node:path";
-import type { TestContext } from "node:test";
-import { type Browser, chromium, type Locator, type Page } from "playwright-core";
-import { startEditor } from "../lab/editor";
+import { cp, mkdir, mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import {
+  type Browser,
+  chromium,
+  type FrameLocator,
+  type Locator,
+  type Page,
+} from "playwright-core";
+import { type Editor, startEditor } from "../lab/editor";
 import { artifacts, functions } from "../lab/paths";
 import { PATIENCE_MS, which } from "../lab/process";
+
+function settings(host: string): Record<string, unknown> {
+  return {
+    "grapnel.host": host,
+    "workbench.colorTheme": "Dark Modern",
+    "editor.minimap.enabled": false,
+    "files.autoSave": "off",
+  };
+}
 
 export class Workbench {
   private constructor(
     private readonly browser: Browser,
     readonly page: Page,
+    private readonly editor: Editor,
   ) {}
 
   /** A new window on the sample functions. Start it first, so that its last screenshot has the VMs. */
   static async start(
-    t: TestContext,
+    t: { name: string; after(end: () => unknown): void },
     address: string,
     variables: NodeJS.ProcessEnv = {},
   ): Promise<Workbench> {
-    const settings = {
-      "grapnel.host": address,
-      "workbench.colorTheme": "Dark Modern",
-      "editor.minimap.enabled": false,
-    };
+    const workspace = join(await mkdtemp(join(tmpdir(), "grapnel-workspace-")), "functions");
+    await cp(functions, workspace, {
+      recursive: true,
+      filter: (path) => !path.endsWith("/target"),
+    });
     // Unless it was started from a command line, VS Code takes its PATH from a login shell.
     const env = { ...variables, VSCODE_CLI: "1" };
-    const editor = await startEditor({ workspace: functions, settings, env });
-    const opening = Workbench.open(editor.url);
+    const editor = await startEditor({
+      workspace,
+      settings: settings(address),
+      env,
+      hidesCheckout: true,
+    });
+    const opening = Workbench.open(editor);
     t.after(() => opening.then((workbench) => workbench.close(t.name)).finally(editor.stop));
+    t.after(() => rm(dirname(workspace), { recursive: true }));
     const workbench = await opening;
     await workbench.showView();
     return workbench;
   }
 
-  private static async open(url: string): Promise<Workbench> {
+  private static async open(editor: Editor & { url: string }): Promise<Workbench> {
     const executablePath = which("chromium") ?? which("chromium-browser");
     if (!executablePath) throw new Error("The editor's tests need chromium on PATH.");
     const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
     const page = await browser.newPage({ viewport: { width: 1720, height: 900 } });
     page.setDefaultTimeout(PATIENCE_MS);
-    await page.goto(url);
-    return new Workbench(browser, page);
+    await page.goto(editor.url);
+    return new Workbench(browser, page, editor);
   }
 
   /** Keeps a last screenshot, which explains most failures. */
@@ -56,6 +78,47 @@ export class Workbench {
   async screenshot(name: string): Promise<void> {
     await mkdir(artifacts, { recursive: true });
     await this.page.screenshot({ path: join(artifacts, `editor-${name}.png`) });
+  }
+
+  async setHost(address: string): Promise<void> {
+    await this.editor.configure(settings(address));
+  }
+
+  /** With a webview open. */
+  async setTheme(name: string): Promise<void> {
+    await this.run("Preferences: Color Theme");
+    await this.pick(name);
+    await this.webview.locator(`body[data-vscode-theme-name="${name}"]`).waitFor();
+  }
+
+  async reload(): Promise<void> {
+    await Promise.all([this.page.waitForEvent("load"), this.run("Developer: Reload Window")]);
+    await this.view.waitFor();
+  }
+
+  /** From the page of running extensions. */
+  async activationMs(extension: string): Promise<number> {
+    const name = this.page.locator(".name").getByText(extension, { exact: true });
+    const time = this.page.locator(".extension", { has: name }).locator(".activation-time");
+    return Number(/(\d+)ms/.exec(await time.innerText())?.[1]);
+  }
+
+  get webview(): FrameLocator {
+    return this.page.frameLocator("iframe.webview.ready").frameLocator("#active-frame");
+  }
+
+  /** A row of the "Guest Files" view. */
+  file(name: string): Locator {
+    return this.page.getByRole("tree", { name: "Guest Files" }).getByRole("treeitem", { name });
+  }
+
+  async followTerminalLink(text: string): Promise<void> {
+    const { x, y } = (await this.terminal("")
+      .locator("> div", { hasText: text })
+      .first()
+      .boundingBox())!;
+    await this.page.mouse.move(x + 30, y + 8, { steps: 3 });
+    await this.page.getByText("Open in the VM").click();
   }
 
   /** The pane of the "Lambda VMs" view. */

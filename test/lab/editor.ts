@@ -1,13 +1,13 @@
-// Real VS Code, with this checkout's extension and a clean profile.
+// Real VS Code, with the extension installed from its VSIX, and a clean profile.
 import { type ChildProcess, spawn } from "node:child_process";
-import { createWriteStream } from "node:fs";
+import { createWriteStream, rmSync } from "node:fs";
 import { mkdir, mkdtemp, rm, symlink, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
 import { codeServer } from "./code-server";
-import { artifacts, repository } from "./paths";
-import { exitStatus, expectText } from "./process";
+import { artifacts, packaged, repository } from "./paths";
+import { type Argv, exitStatus, expectText, output } from "./process";
 
 type Settings = Record<string, unknown>;
 
@@ -38,11 +38,12 @@ const QUIET: Settings = {
 
 /** Serves VS Code on a loopback port, to anyone on this machine unless there is a password. */
 export async function startEditor(
-  options: EditorOptions & { password?: string },
+  options: EditorOptions & { password?: string; hidesCheckout?: boolean },
 ): Promise<Editor & { url: string }> {
-  const [program, ...args] = await codeServer();
+  const server = await codeServer();
+  const [program, ...args] = options.hidesCheckout ? withoutCheckout(server) : server;
   const profile = await makeProfile(options.settings);
-  await symlink(repository, join(profile, "extensions/grapnel"));
+  await symlink(await (installation ??= install(server)), join(profile, "extensions"));
   const child = spawn(
     program,
     [
@@ -50,7 +51,11 @@ export async function startEditor(
       ...["--bind-addr", "127.0.0.1:0", "--auth", options.password ? "password" : "none"],
       ...["--disable-telemetry", "--disable-update-check", "--disable-proxy", options.workspace],
     ],
-    { env: environment({ ...options.env, PASSWORD: options.password }), detached: true },
+    {
+      env: environment({ ...options.env, PASSWORD: options.password }),
+      cwd: profile,
+      detached: true,
+    },
   );
   const editor = manage(child, profile);
 
@@ -80,9 +85,36 @@ export async function startDesktopEditor(code: string, options: EditorOptions): 
   return manage(child, profile);
 }
 
+let installation: Promise<string> | undefined;
+
+/** Gives a directory of extensions, which this process's editors share. */
+async function install(server: Argv): Promise<string> {
+  const profile = await makeProfile();
+  process.once("exit", () => rmSync(profile, { recursive: true, force: true }));
+  const options = [...profileArgs(profile), "--config", join(profile, "code-server.yaml")];
+  await output([...server, ...options, "--install-extension", packaged("vsix")], {
+    env: environment(),
+  });
+  return join(profile, "extensions");
+}
+
+function withoutCheckout(command: Argv): Argv {
+  const user = process.getuid?.() === 0 ? [] : ["--map-current-user", "--keep-caps"];
+  return [
+    "unshare",
+    ...user,
+    "--mount",
+    "sh",
+    "-ec",
+    'mount -t tmpfs none "$0"; exec "$@"',
+    repository,
+    ...command,
+  ];
+}
+
 async function makeProfile(settings: Settings = {}): Promise<string> {
   const profile = await mkdtemp(join(tmpdir(), "grapnel-editor-"));
-  for (const name of ["User", "Machine", "extensions"]) await mkdir(join(profile, name));
+  for (const name of ["User", "Machine"]) await mkdir(join(profile, name));
   await writeSettings(profile, settings);
   return profile;
 }

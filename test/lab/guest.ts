@@ -84,13 +84,16 @@ async function addSshd(root: string): Promise<void> {
   ]) {
     await install(join(tree, path), root, path, tree);
   }
-  for (const applet of ["sh", "cat", "stty", "true"]) {
+  for (const applet of ["sh", "cat", "stty", "true", "mkdir", "mount"]) {
     await symlink("busybox", join(root, "usr/bin", applet));
   }
 
   await makeDirectories(root, ["etc/ssh", "run/sshd"]);
   await chmod(join(root, "run/sshd"), 0o755);
   for (const key of ["server", "client.pub"]) await cp(join(keys, key), join(root, "etc/ssh", key));
-  await writeFile(join(root, "etc/ssh/sshd_config"), serverConfig("/etc/ssh"));
+  await writeFile(
+    join(root, "etc/ssh/sshd_config"),
+    `${serverConfig("/etc/ssh")}Subsystem sftp internal-sftp\n`,
+  );
   await writeFile(join(root, "etc/passwd"), "root:*:0:0::/:/usr/bin/sh\nsshd:*:99:99::/:/none\n");
 }

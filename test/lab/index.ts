@@ -4,13 +4,14 @@ export { Cluster, noKubernetes } from "./cluster";
 export { startHost } from "./host/boot";
 export type { Host } from "./host/host";
 export { type HypervisorName, missing } from "./hypervisors";
-export { artifacts, functions, grapnel, repository } from "./paths";
+export { artifacts, functions, grapnel, packaged, repository } from "./paths";
 export {
   eventually,
   exitStatus,
   expectText,
   output,
   PATIENCE_MS,
+  quote,
   type Result,
   run,
 } from "./process";

@@ -11,7 +11,6 @@ const vm = (name: string, fields: MessageInitShape<typeof VmSchema> = {}) => {
   return create(VmSchema, { ...names, ...hardware, ...(fields as object) });
 };
 const failing = { state: VmState.FAILING, failures: [{ id: "f", headline: "boom", count: 2n }] };
-const none = new Set<string>();
 
 test("a VM is summed up by its error while it fails, and else by its hardware", () => {
   assert.equal(summary(vm("a")), "qemu, 1 vCPU, 128 MiB");
@@ -23,9 +22,10 @@ test("a VM is summed up by its error while it fails, and else by its hardware", 
 test("replicas stand under their function, and a VM that is its function alone", () => {
   const vms = [vm("cart-2", failing), vm("db"), vm("cart-1"), vm("cart-9", { namespace: "bank" })];
   const missing = create(UnreachableSchema, { host: "node-3", reason: "it does not answer" });
-  const { top, byId } = layOut(vms, [missing], new Set(["idle"]));
+  const { top, byId } = layOut(vms, [missing], { watched: new Set(["idle"]) });
   const shown = (id: string): unknown => {
-    const { label, children } = byId.get(id)!;
+    const { label, children: all } = byId.get(id)!;
+    const children = all.filter((child) => !child.startsWith("attach"));
     return children.length > 0 ? { [label]: children.map(shown) } : label;
   };
   assert.deepEqual(top.map(shown), [
@@ -40,7 +40,7 @@ test("replicas stand under their function, and a VM that is its function alone",
 });
 
 test("only the rows that changed are redrawn, unless the top of the tree did", () => {
-  const rows = (...vms: ReturnType<typeof vm>[]) => layOut(vms, [], none);
+  const rows = (...vms: ReturnType<typeof vm>[]) => layOut(vms, []);
   const before = rows(vm("a-1"), vm("a-2"), vm("b"));
   assert.deepEqual(changedIds(before, rows(vm("a-1"), vm("a-2"), vm("b"))), []);
   assert.deepEqual(changedIds(before, rows(vm("a-1"), vm("a-2", { attached: true }), vm("b"))), [

@@ -63,7 +63,8 @@ fn open_ring(cpu: i32) -> io::Result<MmapRaw> {
         type_: perf::PERF_TYPE_SOFTWARE,
         size: perf::PERF_ATTR_SIZE_VER5,
         config: perf::PERF_COUNT_SW_CPU_CLOCK.into(),
-        sample_type: (perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_REGS_USER | perf::PERF_SAMPLE_STACK_USER).into(),
+        sample_type: (perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_REGS_USER | perf::PERF_SAMPLE_STACK_USER)
+            .into(),
         sample_regs_user: REGISTERS.iter().map(|register| 1 << register).sum(),
         sample_stack_user: STACK_BYTES,
         ..Default::default()
