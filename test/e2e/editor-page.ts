@@ -187,6 +187,17 @@ export class Workbench {
     return this.picker.getByRole("option").filter({ hasText: text }).first();
   }
 
+  async answer(prompt: string, text: string): Promise<void> {
+    await this.picker.getByText(prompt).waitFor();
+    await this.picker.getByRole("textbox").fill(text);
+    await this.page.keyboard.press("Enter");
+  }
+
+  async pickVm(name: string): Promise<void> {
+    await this.picker.getByPlaceholder("Select a VM").waitFor();
+    await this.pick(name);
+  }
+
   async pick(text: string): Promise<void> {
     await this.picker.getByRole("textbox").fill(text);
     await this.choice(text).click();

@@ -16,9 +16,13 @@ const rig = new Rig();
 async function sshAs(user?: "bob"): Promise<{ PATH: string; pids: string }> {
   const bin = await mkdtemp(join(rig.host.state, "bin-"));
   const [pids, connect] = [join(bin, "pids"), rig.host.command(["grapnel", "connect"], { user })];
-  await writeFile(join(bin, "ssh"), `#!/bin/sh\necho $$ >>${pids}\nexec ${quote(connect)}\n`, {
-    mode: 0o755,
-  });
+  await writeFile(
+    join(bin, "ssh"),
+    `#!/bin/sh\necho $$ >>${pids}\nPATH=${quote([process.env.PATH ?? ""])} exec ${quote(connect)}\n`,
+    {
+      mode: 0o755,
+    },
+  );
   return { PATH: `${bin}:${process.env.PATH ?? ""}`, pids };
 }
 
@@ -27,8 +31,14 @@ test("a VM is explored", async (t) => {
   const ui = await Workbench.start(t, "ssh://lab", { PATH });
   const { page } = ui;
   let vm: Vm;
+  // Each needs those before it.
+  const step = async (name: string, run: () => Promise<void>): Promise<void> => {
+    const running = run();
+    await t.test(name, () => running);
+    await running;
+  };
 
-  await t.test("the walkthrough and the empty view say what comes next", async () => {
+  await step("the walkthrough and the empty view say what comes next", async () => {
     await ui.view.getByText("No VM that you can use is running").waitFor();
     await ui.run("Welcome: Open Walkthrough");
     await ui.pick("Get Started with Grapnel");
@@ -38,17 +48,17 @@ test("a VM is explored", async (t) => {
     vm = await rig.vm(t, { name: "payroll", function: "python", hypervisor });
   });
 
-  await t.test("the filter hides what does not fit", async () => {
+  await step("the filter hides what does not fit", async () => {
     await ui.row(vm.name).waitFor();
     await ui.run("Grapnel: Filter VMs");
-    await page.keyboard.type("PAY failing\n");
+    await ui.answer("Show the VMs that fit", "PAY failing");
     await ui.view.getByText('0 of 1 VMs fit "PAY failing"').waitFor();
     await vm.invoke(vm.sample.bad.event);
     await ui.row(vm.name, "failing").waitFor();
     await ui.run("Grapnel: Clear Filter");
   });
 
-  await t.test("by keyboard, it unfolds to its containers and processes", async () => {
+  await step("by keyboard, it unfolds to its containers and processes", async () => {
     await ui.run("Grapnel: Focus on Lambda VMs View");
     for (const key of ["Home", "ArrowRight"]) await page.keyboard.press(key);
     await ui.row("Attach to Show Processes").waitFor();
@@ -58,7 +68,7 @@ test("a VM is explored", async (t) => {
     await ui.statusBar.getByText("payroll attached").waitFor();
   });
 
-  await t.test(
+  await step(
     "a process has a terminal, which survives a reload and a dropped connection",
     async () => {
       await ui.clickRowButton("python3.13", "Open Terminal Here");
@@ -79,7 +89,7 @@ test("a VM is explored", async (t) => {
     },
   );
 
-  await t.test("a path in the terminal opens the function's file, read-only", async () => {
+  await step("a path in the terminal opens the function's file, read-only", async () => {
     await ui.typeInTerminal("clear; echo /var/task/wages.$(echo py):46");
     await ui.terminal("wages.py:46").waitFor();
     await ui.followTerminalLink("/var/task/wages.py:46");
@@ -88,7 +98,7 @@ test("a VM is explored", async (t) => {
     await page.getByText("Editor is read-only").waitFor();
   });
 
-  await t.test("a guest's file is saved once writing is allowed", async () => {
+  await step("a guest's file is saved once writing is allowed", async () => {
     const path = `/var/lib/vmsh/${AWKWARD}`;
     await rig.ok(
       "exec",
@@ -100,10 +110,10 @@ test("a VM is explored", async (t) => {
       path,
     );
     await ui.run("Grapnel: Browse Files");
-    await ui.pick(vm.name);
+    await ui.pickVm(vm.name);
     await ui.file("handler.py").waitFor();
     await ui.run("Grapnel: Browse the Guest's Files");
-    await ui.pick(vm.name);
+    await ui.pickVm(vm.name);
     await ui.file(AWKWARD).click();
     await page.locator(".view-line", { hasText: "old" }).waitFor();
     await ui.run("Grapnel: Allow Writing");
@@ -124,11 +134,10 @@ test("a VM is explored", async (t) => {
     );
   });
 
-  await t.test("a port is forwarded", async () => {
+  await step("a port is forwarded", async () => {
     await ui.run("Grapnel: Forward a Port");
-    await ui.pick(vm.name);
-    await ui.picker.getByText("The function's port").waitFor();
-    await page.keyboard.press("Enter");
+    await ui.pickVm(vm.name);
+    await ui.answer("The function's port", "8080");
     const [address] = /127\.0\.0\.1:\d+/.exec(await ui.notification("Port 8080").innerText())!;
     const answer = await fetch(`http://${address}`, {
       method: "POST",
@@ -138,14 +147,14 @@ test("a VM is explored", async (t) => {
     await ui.run("Notifications: Clear All Notifications");
   });
 
-  await t.test("a profile's frame opens its source, in each theme", async () => {
+  await step("a profile's frame opens its source, in each theme", async () => {
     const frame = ui.webview.getByRole("link", { name: /^handle,/ });
     const heavy = {
       ...vm.sample.good.event,
       shifts: Array(500).fill({ start: "09:00", end: "09:01" }),
     };
     await ui.run("Grapnel: Profile for 10 Seconds");
-    await ui.pick(vm.name);
+    await ui.pickVm(vm.name);
     while ((await page.locator(".tab", { hasText: "Profile of" }).count()) === 0) {
       assert.equal((await vm.invoke(heavy)).status, 200);
     }
@@ -158,23 +167,23 @@ test("a VM is explored", async (t) => {
     await page.locator(".tab.active", { hasText: "handler.py" }).waitFor();
   });
 
-  await t.test("the terminal profile opens a shell, and a closed tab ends it", async () => {
+  await step("the terminal profile opens a shell, and a closed tab ends it", async () => {
     await ui.run("Terminal: Create New Terminal (With Profile)");
     await ui.pick("Lambda VM");
-    await ui.pick(vm.name);
+    await ui.pickVm(vm.name);
     await ui.terminal(/grapnel:.*#/).waitFor();
     await ui.run("Terminal: Kill All Terminals");
     await rig.sh(vm, "while pidof bash; do sleep 0.2; done");
   });
 
-  await t.test("the status bar detaches", async () => {
+  await step("the status bar detaches", async () => {
     await ui.statusBar.getByText("payroll attached").click();
-    await ui.pick(vm.name);
+    await ui.pickVm(vm.name);
     await ui.statusBar.getByText("payroll attached").waitFor({ state: "hidden" });
     await assertAnswers(vm);
   });
 
-  await t.test("launch.json has snippets", async () => {
+  await step("launch.json has snippets", async () => {
     await ui.run("Debug: Add Configuration");
     await ui.pick("Grapnel");
     await page

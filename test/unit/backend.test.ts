@@ -98,7 +98,11 @@ test("a refusal is reported in the backend's words", async (t) => {
   await serve(t, socket, () => {
     throw new ConnectError(reason, Code.PermissionDenied);
   });
-  assert.deepEqual(await watch(t, "grapnel", socket)(), { kind: "failed", reason });
+  assert.deepEqual(await watch(t, "grapnel", socket)(), {
+    kind: "failed",
+    reason,
+    lacks: "privilege",
+  });
 });
 
 test("an ssh host is reached through the CLI's relay", async (t) => {
