@@ -96,9 +96,13 @@ export class Context implements vscode.Disposable {
 
   onSight(): void {
     if (this.tree.isVisible) this.start();
-    const vms = this.state.kind === "connected" && vscode.window.state.active ? this.state.vms : [];
+    const { unsaved } = this.files;
+    // Looking keeps a VM attached, which a later save needs.
+    const isWanted = (id: string): boolean =>
+      unsaved.includes(id) || (vscode.window.state.active && this.tree.showsInside(id));
+    const vms = this.state.kind === "connected" ? this.state.vms : [];
     this.usage.watch(
-      vms.filter(({ id, attached }) => attached && this.tree.showsInside(id)).map(({ id }) => id),
+      vms.filter(({ id, attached }) => attached && isWanted(id)).map(({ id }) => id),
     );
   }
 

@@ -20,6 +20,9 @@ export function activate(extension: vscode.ExtensionContext): void {
     registerFrameLinks(context),
     registerTerminals(context),
     vscode.workspace.registerFileSystemProvider(SCHEME, context.files, { isCaseSensitive: true }),
+    vscode.workspace.onDidChangeTextDocument(({ document }) => {
+      if (document.uri.scheme === SCHEME) context.onSight();
+    }),
     vscode.window.onDidChangeWindowState(() => context.onSight()),
     vscode.workspace.onDidChangeConfiguration((change) => {
       if (!change.affectsConfiguration("grapnel.host")) return;

@@ -53,6 +53,14 @@ export class GuestFiles implements vscode.FileSystemProvider {
     this.refresh();
   }
 
+  /** The VMs that have a file with unsaved changes. */
+  get unsaved(): string[] {
+    const edited = vscode.workspace.textDocuments.filter(
+      ({ uri, isDirty }) => isDirty && uri.scheme === SCHEME,
+    );
+    return edited.map(({ uri }) => rootOf(uri).vm);
+  }
+
   /** The guest announces no change, so this makes the open editors look again. */
   refresh(): void {
     const open = vscode.workspace.textDocuments.filter(({ uri }) => uri.scheme === SCHEME);
@@ -117,12 +125,9 @@ export class GuestFiles implements vscode.FileSystemProvider {
     numbers: number[] = [],
     input?: Uint8Array,
   ): Promise<Buffer> {
-    const [{ backend }, { vm, pid, name }] = [this.context, rootOf(uri)];
+    const [{ backend }, { vm, pid }] = [this.context, rootOf(uri)];
     try {
       requireTrust();
-      // VS Code looks at open files unasked, which must not attach to a VM.
-      const { attached } = await backend.api.getVm({ vm });
-      if (!attached) throw new Error(`${name} is not attached; use "Browse Files" on it first.`);
       return await runUsher(backend, vm, [verb, pid, uri.path, ...numbers].map(String), input);
     } catch (error) {
       const number = /\(os error (\d+)\)$/.exec(messageOf(error))?.[1];

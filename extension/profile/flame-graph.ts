@@ -3,6 +3,7 @@
 /** Narrower frames than this share of what is shown could not be read. */
 const MIN_SHARE = 0.002;
 const MAX_DEPTH = 200;
+const MAX_FRAMES = 200_000;
 
 export interface Frame {
   readonly name: string;
@@ -19,6 +20,7 @@ export type Link = (action: "open" | "zoom", frame: Frame) => string;
 /** Each line is `outer;inner (path:line) COUNT`. A function's lines become one frame. */
 export function parseStacks(text: string): Frame {
   const top = newFrame("all");
+  let frames = 0;
   for (const [, stack = "", count] of text.matchAll(/^(.+) (\d+)\r?$/gm)) {
     let frame = top;
     top.samples += Number(count);
@@ -26,6 +28,7 @@ export function parseStacks(text: string): Frame {
       const [, name = label, path, line] =
         /^(.{1,2000}) \((?=[^\s)])(.{1,2000}):(\d+)\)$/.exec(label) ?? [];
       const key = `${name} ${path ?? ""}`;
+      if (!frame.children.has(key) && ++frames > MAX_FRAMES) break;
       const child = frame.children.get(key) ?? newFrame(name, path);
       frame.children.set(key, child);
       frame = child;

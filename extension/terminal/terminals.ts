@@ -1,6 +1,8 @@
 // Opens terminals in VMs, and takes them up again after a reload.
+import { Code, ConnectError } from "@connectrpc/connect";
 import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
+import { isNoBackend } from "../backend/errors";
 import type { Context } from "../context";
 import { openInGuest } from "../files/actions";
 import { chooseVm } from "../ui/pickers";
@@ -66,10 +68,12 @@ async function resume(context: Context): Promise<void> {
   if (!vscode.workspace.isTrusted) return;
   for (const shell of remembered(context)) {
     context.start();
-    const vm = await context.backend.api.getVm({ vm: shell.vm }).catch(() => undefined);
-    if (vm?.attached)
-      vscode.window.createTerminal(options(new VmTerminal(context.backend, shell))).show(true);
-    else forget(context, shell);
+    const isOver = await context.backend.api.getVm({ vm: shell.vm }).then(
+      ({ attached }) => !attached,
+      (error: unknown) => isNoBackend(error) || ConnectError.from(error).code === Code.NotFound,
+    );
+    if (isOver) forget(context, shell);
+    else vscode.window.createTerminal(options(new VmTerminal(context.backend, shell))).show(true);
   }
 }
 

@@ -14,8 +14,8 @@ const rig: Rig = new Rig({}, async () => {
   vm = await rig.host.startVm({ name: "console", function: "c" });
 });
 
-async function openShell(t: TestContext) {
-  const pty = spawn(grapnel, ["--host", rig.backend.address, "shell", vm.name], {
+async function openShell(t: TestContext, ...options: string[]) {
+  const pty = spawn(grapnel, ["--host", rig.backend.address, "shell", vm.name, ...options], {
     name: "xterm-256color",
     rows: 30,
     cols: 100,
@@ -68,6 +68,19 @@ it("runs several shells at once, each on its own pty", patient, async (t) => {
   const shells = await Promise.all([1, 2, 3].map(() => openShell(t)));
   const ttys = await Promise.all(shells.map(({ type }) => type("tty\r", /pts\/\d+\r/)));
   assert.equal(new Set(ttys.map(([name]) => name)).size, 3);
+});
+
+it("keeps a named shell running while nobody looks at it", patient, async (t) => {
+  const first = await openShell(t, "--session=kept");
+  await first.type(
+    'echo "be"gun; until [ -e /tmp/go ]; do sleep 0.1; done; seq 300000; touch /tmp/done\r',
+    /begun/,
+  );
+  first.pty.kill("SIGKILL");
+  await rig.sh(vm, "touch /tmp/go; until [ -e /tmp/done ]; do sleep 0.1; done");
+  const { type, exited } = await openShell(t, "--session=kept", "--resume");
+  await type("history 2; exit 3\r", /seq 300000/);
+  assert.equal(await exited, 3);
 });
 
 it("keeps exec's streams apart and binary-safe", patient, async () => {

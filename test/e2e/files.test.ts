@@ -40,6 +40,7 @@ it("copies a directory in and out, whatever its names", async () => {
     /cannot read \/absent in the guest: No such file/,
   );
   await rig.fails(["cp", "telemetry:/dev/null", here], /neither a file nor a directory/);
+  await rig.fails(["cp", "telemetry:/proc/kmsg", here], /would take the messages/);
 });
 
 it("replaces a file behind its link, and keeps its owner and mode", async () => {

@@ -59,7 +59,7 @@ test("a VM is explored", async (t) => {
   });
 
   await step("by keyboard, it unfolds to its containers and processes", async () => {
-    await ui.run("Grapnel: Focus on Lambda VMs View");
+    await ui.run("Focus on Lambda VMs View");
     for (const key of ["Home", "ArrowRight"]) await page.keyboard.press(key);
     await ui.row("Attach to Show Processes").waitFor();
     assert.equal((await rig.listed(vm))?.attached, false);
@@ -132,6 +132,14 @@ test("a VM is explored", async (t) => {
       await rig.ok("exec", vm.name, "--", "sh", "-c", 'stat -c "%u %a" "$0"; cat "$0"', path),
       "993 640\nolder",
     );
+  });
+
+  await step("a file is downloaded", async () => {
+    const copy = join(rig.host.state, "copy.txt");
+    await ui.run("Grapnel: Download");
+    await ui.answerDialog(copy, "logs");
+    await ui.notification("Saved copy.txt").waitFor();
+    assert.equal(await readFile(copy, "utf8"), "older\n");
   });
 
   await step("a port is forwarded", async () => {

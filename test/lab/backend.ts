@@ -1,5 +1,5 @@
-import { createWriteStream } from "node:fs";
-import { mkdtemp } from "node:fs/promises";
+import { createWriteStream, existsSync } from "node:fs";
+import { copyFile, mkdtemp, stat } from "node:fs/promises";
 import { join } from "node:path";
 
 import type { Host } from "./host/host";
@@ -30,10 +30,15 @@ export interface BackendOptions {
 
 const DEFAULT_SOCKET = "/run/grapnel/grapnel.sock";
 
-/** Puts the current build on the host's PATH, in memory, where it is quick to read. */
+/** Puts the current build on the host's PATH. */
 export async function installGrapnel(host: Host): Promise<void> {
-  const files = [grapnel, join(dist, "tools.ext4")];
-  await host.sh('cp -u --preserve=timestamps --remove-destination "$@" /run/lab/bin', ...files);
+  // The host caches what it reads there, and tests read little of the image.
+  const built = join(dist, "tools.ext4");
+  const image = join(host.state, `tools-${(await stat(built)).mtimeMs}.ext4`);
+  if (!existsSync(image)) await copyFile(built, image);
+  const script =
+    'cd /run/lab/bin; cp -u --preserve=timestamps --remove-destination "$1" .; ln -sf "$2" tools.ext4';
+  await host.sh(script, grapnel, image);
 }
 
 /** `grapnel serve`, run by root on the host. */

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use grapnel_wire::{Entry, Kind};
 use rustix::fs::OFlags;
 
-use crate::files::by_descriptor;
+use crate::files::{by_descriptor, is_kernels};
 use crate::process::Process;
 
 const MAX_ENTRIES: usize = 100_000;
@@ -28,7 +28,8 @@ pub fn list(process: &Process, path: &str) -> Result<()> {
 }
 
 fn entry(process: &Process, path: &Path) -> Result<Entry> {
-    let own = process.open_file(path, OFlags::PATH | OFlags::NOFOLLOW)?.metadata()?;
+    let place = process.open_file(path, OFlags::PATH | OFlags::NOFOLLOW)?;
+    let own = place.metadata()?;
     let target = own.is_symlink().then(|| process.open_file(path, OFlags::PATH)?.metadata());
     let metadata = target.and_then(Result::ok).unwrap_or_else(|| own.clone());
     let name = path.file_name().unwrap_or_default();
@@ -43,6 +44,7 @@ fn entry(process: &Process, path: &Path) -> Result<Entry> {
         name: name.to_string_lossy().into(),
         kind,
         is_link: own.is_symlink(),
+        is_kernels: is_kernels(&place)?,
         size: metadata.len(),
         mode: metadata.mode() & 0o7777,
         modified_ms: metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000),

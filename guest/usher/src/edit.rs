@@ -1,4 +1,4 @@
-//! `write` and `mkdir`, in a process's root.
+//! `write`, `room` and `mkdir`, in a process's root.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{ErrorKind, Read};
@@ -46,6 +46,13 @@ pub fn write(process: &Process, path: &str, size: u64, mode: u32) -> Result<()> 
     Ok(new.persist(&place.path).map(drop).map_err(|failure| failure.error)?)
 }
 
+/// Fails unless so many bytes may be added at the path.
+pub fn check_room(process: &Process, path: &str, size: u64) -> Result<()> {
+    Place::behind_links(process, Path::new(path).join("any"))
+        .or_else(|_| Place::of(process, Path::new(path)))?
+        .require_room(size)
+}
+
 /// Like a new file, it gets the owner of the directory that it is in.
 pub fn make_directory(process: &Process, path: &str) -> Result<()> {
     let place = Place::of(process, Path::new(path))?;
@@ -84,7 +91,8 @@ impl Place {
         let system = fstatfs(&self.directory)?;
         let on_disk =
             if system.f_blocks == 0 { u64::MAX } else { system.f_bavail * system.f_bsize as u64 / 10 * 9 };
-        let in_memory = if [libc::TMPFS_MAGIC, RAMFS].contains(&system.f_type) {
+        // An overlay does not say whether it writes to memory.
+        let in_memory = if [libc::TMPFS_MAGIC, RAMFS, libc::OVERLAYFS_SUPER_MAGIC].contains(&system.f_type) {
             guest_free_bytes()? / 2
         } else {
             u64::MAX

@@ -13,12 +13,16 @@ use crate::relay::raw_stdout;
 
 /// The walk is breadth-first, so it is the depths that a huge tree loses.
 const MAX_ENTRIES: usize = 50_000;
+const DRAINED_BY_READING: [&str; 3] = ["kmsg", "trace_pipe", "trace_pipe_raw"];
 const SKIPPED: [&str; 6] = ["proc", "sys", "dev", "node_modules", "site-packages", "__pycache__"];
 
 pub fn read(process: &Process, path: &str) -> Result<()> {
     // Merely opening a device or a pipe can disturb its owner.
     let place = process.open_file(path, OFlags::PATH)?;
     ensure!(place.metadata()?.is_file(), "it is not a regular file");
+    let real = fs::read_link(by_descriptor(&place))?;
+    let is_drained = is_kernels(&place)? && DRAINED_BY_READING.iter().any(|name| real.ends_with(name));
+    ensure!(!is_drained, "to read it would take the messages from the guest's own reader");
     std::io::copy(&mut File::open(by_descriptor(&place))?, &mut raw_stdout()?)?;
     Ok(())
 }
@@ -55,6 +59,13 @@ pub fn walk(process: &Process, suffix: &str, paths: &[&str]) -> Result<Vec<Strin
         }
     }
     Ok(found)
+}
+
+/// Whether it is in /proc, /sys or the like.
+pub fn is_kernels(file: &File) -> Result<bool> {
+    use libc::{DEBUGFS_MAGIC, PROC_SUPER_MAGIC, SYSFS_MAGIC, TRACEFS_MAGIC};
+    Ok([PROC_SUPER_MAGIC, SYSFS_MAGIC, DEBUGFS_MAGIC, TRACEFS_MAGIC]
+        .contains(&rustix::fs::fstatfs(file)?.f_type))
 }
 
 pub fn by_descriptor(file: &File) -> String {

@@ -45,6 +45,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ("stat", [path]) => browse::stat(&process, path),
         ("list", [path]) => browse::list(&process, path),
         ("write", [path, size, mode]) => edit::write(&process, path, size.parse()?, mode.parse()?),
+        ("room", [path, size]) => edit::check_room(&process, path, size.parse()?),
         ("mkdir", [path]) => edit::make_directory(&process, path),
         ("profile", [seconds]) => profile::native(&process, seconds.parse()?),
         ("profile-python", [seconds]) => profile::python(&process, seconds.parse()?),

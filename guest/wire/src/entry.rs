@@ -8,6 +8,8 @@ pub struct Entry {
     pub name: String,
     pub kind: Kind,
     pub is_link: bool,
+    /// In /proc, /sys or the like.
+    pub is_kernels: bool,
     pub size: u64,
     pub mode: u32,
     pub modified_ms: i64,

@@ -16,7 +16,7 @@ use crate::api::{self, exec_input::Input, exec_output::Output};
 use crate::client::{Client, Execution, Host, describe};
 
 /// Tells the backend that we are still here.
-const HEARTBEAT: Duration = Duration::from_secs(10);
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
 const KILLED: u32 = 128 + 9;
 
 pub struct RemoteGuest {

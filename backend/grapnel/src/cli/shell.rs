@@ -1,11 +1,12 @@
 //! `shell` on a terminal. The backend keeps it through a dropped connection.
 
 use std::fs::File;
-use std::io::{Write, stdout};
+use std::io::{Write, stdin, stdout};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rustix::termios::{QueueSelector, tcflush};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -13,6 +14,7 @@ use tonic::{Code, Status};
 
 use super::Place;
 use super::exec::forward_stdin;
+use super::guest::HEARTBEAT;
 use super::terminal::{self, RawMode};
 use crate::api::{self, Done, TERMINAL_PATIENCE, exec_input::Input, exec_output::Output};
 use crate::client::{Client, Execution, Host, describe};
@@ -43,11 +45,12 @@ struct Shell {
 
 /// Gives the shell's exit status.
 pub async fn run(host: &Host, Options { place, session, resume }: Options) -> Result<u8> {
-    let mut client = host.watchful_client().await?;
-    let vm = client.get_vm(api::VmRequest::of(&place.target.vm)).await?.into_inner().id;
+    let (mut vm, mut client) = (place.target.vm.clone(), None);
     if !resume {
+        let client = client.insert(host.watchful_client().await?);
+        vm = client.get_vm(api::VmRequest::of(&vm)).await?.into_inner().id;
         let target = super::Target { vm: vm.clone(), ..place.target };
-        target.attach(&mut client, super::target::image_there(host, place.image.as_deref())?).await?;
+        target.attach(client, super::target::image_there(host, place.image.as_deref())?).await?;
     }
     let (typed, keys) = mpsc::channel(4);
     std::thread::spawn(move || forward_stdin(&typed));
@@ -65,9 +68,12 @@ pub async fn run(host: &Host, Options { place, session, resume }: Options) -> Re
             ..Default::default()
         },
     };
-    let mut execution = open(client, &shell.start).await?;
+    let mut execution = match client {
+        Some(client) => Ok(open(client, &shell.start).await?),
+        None => async { open(host.watchful_client().await?, &shell.start).await }.await,
+    };
     loop {
-        let error = match shell.use_until_end(execution).await {
+        let error = match async { shell.use_until_end(execution?).await }.await {
             Err(error) if may_mend(&error) => error,
             end => return end,
         };
@@ -82,12 +88,15 @@ pub async fn run(host: &Host, Options { place, session, resume }: Options) -> Re
             tokio::select! {
                 attempt = attempt => match attempt {
                     Err(error) if may_mend(&error) && lost.elapsed() < TERMINAL_PATIENCE => {}
-                    end => break end?,
+                    end => break Ok(end?),
                 },
                 status = ended(&mut shell.termination, &mut shell.hang_up) => return Ok(status),
             }
         };
-        eprintln!("grapnel: reconnected");
+        // Keys that were on their way are lost, and the rest of a line could mean something else.
+        let _ = tcflush(stdin(), QueueSelector::IFlush);
+        while shell.keys.try_recv().is_ok() {}
+        eprintln!("grapnel: reconnected; what you typed meanwhile was dropped");
     }
 }
 
@@ -109,6 +118,7 @@ impl Shell {
                     // The end of our terminal must not log a kept shell out.
                     Some(keys @ Input::Stdin(_)) = self.keys.recv() => keys,
                     _ = self.resizes.recv() => Input::Resize(terminal::size()),
+                    () = sleep(HEARTBEAT) => Input::Stdin(Vec::new()),
                 };
                 let _ = input.send(next).await;
             }

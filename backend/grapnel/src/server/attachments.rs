@@ -63,7 +63,11 @@ impl Attachments {
 
     /// Never attaches.
     pub async fn channel(&self, id: &str) -> Result<Arc<Channel>> {
-        self.find(id).filter(Attachment::is_ready).context("it is not attached")?.ready(|_| ()).await
+        self.find(id)
+            .filter(Attachment::is_ready)
+            .context("it is not attached; attach to it, and try again")?
+            .ready(|_| ())
+            .await
     }
 
     /// The VM's attachment, which may still be starting. With no `image`, any that it has will do.

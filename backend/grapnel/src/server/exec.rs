@@ -15,7 +15,7 @@ use super::terminals::{Terminal, Viewer};
 use crate::api::{self, Answers, ExecInput, ExecOutput, exec_input::Input, exec_output::Output};
 
 /// A dropped network says nothing, and must not leave a function stopped.
-const DEBUGGER_SILENCE: Duration = Duration::from_secs(60);
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
 pub async fn exec(
     session: &Session,
@@ -24,7 +24,7 @@ pub async fn exec(
     let Some(ExecInput { input: Some(Input::Start(start)) }) = inputs.message().await? else {
         return Err(Status::invalid_argument("an Exec call must begin with `start`"));
     };
-    let (Session { backend, caller }, request) = (session, api::AttachRequest::to(&start.vm));
+    let Session { backend, caller } = session;
     let (outputs, stream) = mpsc::channel(1);
     let answers = Box::pin(ReceiverStream::new(stream));
     if let Some(seen) = start.resume_from {
@@ -37,10 +37,14 @@ pub async fn exec(
         return Ok(answers);
     }
     let is_kept = start.terminal.is_some() && start.debuggee.is_none() && !start.session.is_empty();
-    let (vm, channel) = session.channel(&request, |_| ()).await?;
+    let (vm, channel) = session.channel_to(&start.vm, start.only_if_attached).await?;
+    let key = (caller.to_string(), vm.id.clone(), start.session);
+    if backend.terminals.has(&key) {
+        return Err(Status::invalid_argument("a shell of that name is running; --resume takes it up"));
+    }
     let shown: Vec<_> = start.command.iter().map(|argument| String::from_utf8_lossy(argument)).collect();
     let (action, silence_limit) =
-        if start.debuggee.is_some() { ("debug", DEBUGGER_SILENCE) } else { ("exec", Duration::MAX) };
+        if start.debuggee.is_some() { ("debug", SILENCE_LIMIT) } else { ("exec", Duration::MAX) };
     tracing::info!(user = %caller, vm = ?vm.name, id = %vm.id, command = ?shown, container = start.pid, debuggee = start.debuggee, "{action}");
     let command = Command {
         arguments: start.command,
@@ -53,7 +57,6 @@ pub async fn exec(
     };
     let (sender, events) = channel.open(Action::Run(command)).map_err(|error| vm.failed(error))?;
     if is_kept {
-        let key = (caller.to_string(), vm.id, start.session);
         backend.terminals.keep(
             key,
             Terminal::new(channel, sender, events),

@@ -53,6 +53,19 @@ impl Session {
         attempt.map(|channel| (vm.clone(), channel)).map_err(|error| vm.failed(error))
     }
 
+    pub(super) async fn channel_to(
+        &self,
+        vm: &str,
+        only_if_attached: bool,
+    ) -> Result<(api::Vm, Arc<Channel>), Status> {
+        if !only_if_attached {
+            return self.channel(&api::AttachRequest { vm: vm.into(), ..Default::default() }, |_| ()).await;
+        }
+        let vm = self.find(vm).await?.vm;
+        let channel = self.backend.attachments.channel(&vm.id).await.map_err(|error| vm.failed(error))?;
+        Ok((vm, channel))
+    }
+
     pub(super) fn audit(&self, Found { vm, .. }: &Found, action: &str) {
         tracing::info!(user = %self.caller, vm = ?vm.name, id = %vm.id, "{action}");
     }
@@ -64,12 +77,6 @@ impl Session {
             .detach(inventory, vm.clone(), &self.caller)
             .await
             .map_err(|error| vm.failed(error))
-    }
-}
-
-impl api::AttachRequest {
-    pub fn to(vm: &str) -> Self {
-        Self { vm: vm.into(), ..Self::default() }
     }
 }
 
@@ -117,13 +124,7 @@ impl Grapnel for Session {
 
     async fn list_processes(&self, request: Request<api::ProcessesRequest>) -> Answer<api::ProcessList> {
         let api::ProcessesRequest { vm, only_if_attached } = request.get_ref();
-        let (vm, channel) = if *only_if_attached {
-            let vm = self.find(vm).await?.vm;
-            let channel = self.backend.attachments.channel(&vm.id).await.map_err(|error| vm.failed(error))?;
-            (vm, channel)
-        } else {
-            self.channel(&api::AttachRequest::to(vm), |_| ()).await?
-        };
+        let (vm, channel) = self.channel_to(vm, *only_if_attached).await?;
         let answer = async { channel.open(Action::ListProcesses)?.1.next().await };
         let Event::Processes(processes) = answer.await.map_err(|error| vm.failed(error))? else {
             return Err(Status::internal("the guest answered out of turn"));

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
-use super::exec::{action_of, forward_pauses};
+use super::exec::{SILENCE_LIMIT, action_of, forward_pauses};
 use crate::api::{
     ExecInput, ExecOutput, Outbox, TERMINAL_PATIENCE, exec_input::Input, exec_output::Output, failed,
 };
@@ -61,7 +61,7 @@ impl Terminals {
                     }
                     end = terminal.show(&mut viewer) => match end {
                         Ok(End::Over) => None,
-                        Ok(End::ViewerLost) => timeout(TERMINAL_PATIENCE, viewers.recv()).await.ok().flatten(),
+                        Ok(End::ViewerLost) => terminal.screen.run_unseen(&mut viewers).await,
                         Err(error) => {
                             let _ = viewer.outputs.send(Err(failed(error))).await;
                             None
@@ -72,6 +72,10 @@ impl Terminals {
             drop(viewers);
             terminals.lock().retain(|_, door| !door.is_closed());
         });
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.lock().contains_key(key)
     }
 
     pub async fn resume(&self, key: &Key, viewer: Viewer) -> Result<(), Status> {
@@ -99,10 +103,9 @@ impl Terminal {
         }
     }
 
-    /// With no viewer nothing is read, so a command that prints much waits, and nothing is lost.
     async fn show(&mut self, Viewer { inputs, outputs, seen }: &mut Viewer) -> Result<End> {
         let type_in = async {
-            while let Ok(Some(ExecInput { input })) = inputs.message().await {
+            while let Ok(Ok(Some(ExecInput { input }))) = timeout(SILENCE_LIMIT, inputs.message()).await {
                 match input {
                     Some(Input::HangUp(_)) => return Ok(End::Over),
                     input => self.sender.send(action_of(input)?).await?,
@@ -136,17 +139,35 @@ impl Screen {
                     End::ViewerLost
                 });
             }
-            match self.events.next().await? {
-                Event::Exited(status) => self.exit_status = Some(status),
-                Event::Stdout(bytes) => {
-                    self.length += bytes.len() as u64;
-                    self.recent.extend(&bytes);
-                    self.recent.drain(..self.recent.len().saturating_sub(RECENT_BYTES));
-                    is_there = send(Output::Stdout(bytes)).await;
-                }
-                _ => bail!("the guest answered out of turn"),
+            if let Some(bytes) = self.read().await? {
+                is_there = send(Output::Stdout(bytes)).await;
             }
         }
         Ok(End::ViewerLost)
+    }
+
+    /// Waits for the next viewer. A full pty would stop a tracer such as strace, and the function with it.
+    async fn run_unseen(&mut self, viewers: &mut mpsc::Receiver<Viewer>) -> Option<Viewer> {
+        let mut next = std::pin::pin!(timeout(TERMINAL_PATIENCE, viewers.recv()));
+        loop {
+            tokio::select! {
+                viewer = &mut next => return viewer.ok()?,
+                read = self.read(), if self.exit_status.is_none() => drop(read.ok()?),
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Result<Option<Vec<u8>>> {
+        match self.events.next().await? {
+            Event::Exited(status) => self.exit_status = Some(status),
+            Event::Stdout(bytes) => {
+                self.length += bytes.len() as u64;
+                self.recent.extend(&bytes);
+                self.recent.drain(..self.recent.len().saturating_sub(RECENT_BYTES));
+                return Ok(Some(bytes));
+            }
+            _ => bail!("the guest answered out of turn"),
+        }
+        Ok(None)
     }
 }

@@ -16,6 +16,7 @@ const SLACK: u64 = 256 << 20;
 
 pub async fn tree(root: &Root, from: &str, entry: &Entry, to: &Path, depth: usize) -> Result<()> {
     let context = || printable(&format!("cannot copy {from} to {}", to.display()));
+    ensure!(depth == 0 || !to.is_symlink(), "{}: that is a link, which may lead anywhere", context());
     match entry.kind {
         Kind::File => return file(root, from, entry, to).await.with_context(context),
         Kind::Other => bail!("{from} is neither a file nor a directory"),
@@ -26,7 +27,7 @@ pub async fn tree(root: &Root, from: &str, entry: &Entry, to: &Path, depth: usiz
         let name = &child.name;
         ensure!(Path::new(name).file_name() == Some(name.as_ref()), "the guest has listed the name {name:?}");
         let path = format!("{}/{name}", from.trim_end_matches('/'));
-        if child.is_link || child.kind == Kind::Other {
+        if child.is_link || child.is_kernels || child.kind == Kind::Other {
             leave_out(&path);
         } else {
             Box::pin(tree(root, &path, &child, &to.join(name), depth + 1)).await?;
@@ -44,6 +45,8 @@ async fn file(root: &Root, from: &str, entry: &Entry, to: &Path) -> Result<()> {
         .prefix(".grapnel-")
         .permissions(mode)
         .tempfile_in(to.parent().unwrap_or(&to))?;
+    let disk = rustix::fs::fstatvfs(&partial)?;
+    ensure!(entry.size <= disk.f_bavail * disk.f_frsize, "it does not fit on the disk here");
     if let Some(old) = old {
         partial.as_file().set_permissions(old.permissions())?;
     }

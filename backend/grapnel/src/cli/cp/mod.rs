@@ -98,6 +98,10 @@ impl Root {
         serde_json::from_slice(&answer).context("the guest's answer makes no sense")
     }
 
+    async fn perform(&self, verb: &str, arguments: &[&str]) -> Result<()> {
+        self.start(verb, arguments).await?.exit().await.map_err(anyhow::Error::msg)
+    }
+
     async fn stat(&self, path: &str) -> Result<Entry> {
         self.ask("stat", path).await
     }
@@ -117,7 +121,9 @@ fn progress(name: &str, size: u64) -> Result<ProgressBar> {
 }
 
 fn leave_out(path: &str) {
-    warn(&[format!("{path} is left out: it is a link, a special file, or has a name that is not UTF-8")]);
+    warn(&[format!(
+        "{path} is left out: it is a link, a special file or the kernel's, or has a name that is not UTF-8"
+    )]);
 }
 
 fn check_depth(depth: usize) -> Result<()> {

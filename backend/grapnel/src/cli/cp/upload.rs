@@ -16,14 +16,13 @@ pub async fn tree(root: &Root, from: &Path, metadata: &Metadata, to: &Path, dept
     if !metadata.is_dir() {
         return file(root, from, metadata, path).await.with_context(context);
     }
-    check_depth(depth)?;
-    if !root.is_directory(path).await {
-        root.start("mkdir", &[path])
-            .await?
-            .exit()
+    if depth == 0 {
+        root.perform("room", &[path, &size_of(from, 0).with_context(context)?.to_string()])
             .await
-            .map_err(|cause| anyhow!(cause))
             .with_context(context)?;
+    }
+    if !root.is_directory(path).await {
+        root.perform("mkdir", &[path]).await.with_context(context)?;
     }
     for child in fs::read_dir(from).with_context(context)? {
         let child = child?;
@@ -35,6 +34,17 @@ pub async fn tree(root: &Root, from: &Path, metadata: &Metadata, to: &Path, dept
         }
     }
     Ok(())
+}
+
+/// In whole blocks.
+fn size_of(directory: &Path, depth: usize) -> Result<u64> {
+    check_depth(depth)?;
+    let size = |child: fs::DirEntry| {
+        let metadata = child.metadata()?;
+        let inside = if metadata.is_dir() { size_of(&child.path(), depth + 1)? } else { 0 };
+        anyhow::Ok(inside + metadata.len().next_multiple_of(4096))
+    };
+    fs::read_dir(directory)?.map(|child| size(child?)).sum()
 }
 
 async fn file(root: &Root, from: &Path, metadata: &Metadata, to: &str) -> Result<()> {
