@@ -71,7 +71,7 @@ test("a VM is explored", async (t) => {
   await step(
     "a process has a terminal, which survives a reload and a dropped connection",
     async () => {
-      await ui.clickRowButton("python3.13", "Open Terminal Here");
+      await ui.clickRowButton("python3.13, process", "Open Terminal Here");
       await ui.terminal(/grapnel:.*\$/).waitFor();
       await ui.typeInTerminal("mark=$(id -u); echo before-$mark");
       await ui.terminal("before-993").waitFor();
