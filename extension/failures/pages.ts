@@ -18,7 +18,9 @@ export function registerFailurePages(): vscode.Disposable {
     vscode.workspace.registerTextDocumentContentProvider(SCHEME, {
       provideTextDocumentContent(uri) {
         const page = pages.get(uri.query);
-        return page ? `${page.heading}\n\n${page.failure.text}\n` : "This failure is gone.\n";
+        // The editor would link these to files of this machine.
+        const text = page?.failure.text.replaceAll("file:///", "/") ?? "";
+        return page ? `${page.heading}\n\n${text}\n` : "This failure is gone.\n";
       },
     }),
     vscode.languages.registerDocumentLinkProvider({ scheme: SCHEME }, { provideDocumentLinks }),

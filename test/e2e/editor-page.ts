@@ -18,6 +18,8 @@ function settings(host: string): Record<string, unknown> {
     "grapnel.host": host,
     "workbench.colorTheme": "Dark Modern",
     "editor.minimap.enabled": false,
+    // A page that has just opened may take the focus late.
+    "workbench.quickOpen.closeOnFocusLost": false,
     "files.autoSave": "off",
   };
 }
@@ -27,6 +29,7 @@ export class Workbench {
     private readonly browser: Browser,
     readonly page: Page,
     private readonly editor: Editor,
+    readonly workspace: string,
   ) {}
 
   /** A new window on the sample functions. Start it first, so that its last screenshot has the VMs. */
@@ -48,7 +51,7 @@ export class Workbench {
       env,
       hidesCheckout: true,
     });
-    const opening = Workbench.open(editor);
+    const opening = Workbench.open(editor, workspace);
     t.after(() => opening.then((workbench) => workbench.close(t.name)).finally(editor.stop));
     t.after(() => rm(dirname(workspace), { recursive: true }));
     const workbench = await opening;
@@ -56,14 +59,17 @@ export class Workbench {
     return workbench;
   }
 
-  private static async open(editor: Editor & { url: string }): Promise<Workbench> {
+  private static async open(
+    editor: Editor & { url: string },
+    workspace: string,
+  ): Promise<Workbench> {
     const executablePath = which("chromium") ?? which("chromium-browser");
     if (!executablePath) throw new Error("The editor's tests need chromium on PATH.");
     const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
     const page = await browser.newPage({ viewport: { width: 1720, height: 900 } });
     page.setDefaultTimeout(PATIENCE_MS);
     await page.goto(editor.url);
-    return new Workbench(browser, page, editor);
+    return new Workbench(browser, page, editor, workspace);
   }
 
   /** Keeps a last screenshot, which explains most failures. */
@@ -118,7 +124,10 @@ export class Workbench {
       .first()
       .boundingBox())!;
     await this.page.mouse.move(x + 30, y + 8, { steps: 3 });
-    await this.page.getByText("Open in the VM").click();
+    await this.page.getByText("Open in the VM").waitFor();
+    await this.page.keyboard.down("Control");
+    await this.page.mouse.click(x + 30, y + 8);
+    await this.page.keyboard.up("Control");
   }
 
   /** The pane of the "Lambda VMs" view. */
@@ -175,8 +184,7 @@ export class Workbench {
   /** Runs a command from the palette. */
   async run(command: string): Promise<void> {
     await this.page.keyboard.press("F1");
-    await this.picker.getByRole("textbox").fill(`>${command}`);
-    await this.choice(command).click();
+    await this.pick(command, `>${command}`);
   }
 
   get picker(): Locator {
@@ -193,14 +201,14 @@ export class Workbench {
     await this.page.keyboard.press("Enter");
   }
 
-  async pickVm(name: string): Promise<void> {
-    await this.picker.getByPlaceholder("Select a VM").waitFor();
-    await this.pick(name);
-  }
-
-  async pick(text: string): Promise<void> {
-    await this.picker.getByRole("textbox").fill(text);
+  /** Resolves when the picker has closed, or asks its next question. */
+  async pick(text: string, typed = text): Promise<void> {
+    await this.picker.getByRole("textbox").fill(typed);
     await this.choice(text).click();
+    await this.page.waitForFunction((typed) => {
+      const box = document.querySelector<HTMLInputElement>(".quick-input-box input");
+      return !box?.checkVisibility() || box.value !== typed;
+    }, typed);
   }
 
   /** Gives a path to a dialog that saves or opens. `neighbour` is listed once it has got there. */

@@ -133,7 +133,7 @@ test("the user picks among several functions, saves a core, and opens it after S
   await ui.openFile(file, line);
   await ui.setBreakpoint();
   await ui.run("Grapnel: Attach Debugger");
-  await ui.pickVm(vm.name);
+  await ui.pick(vm.name);
   await ui.choice(/cat.*function/).waitFor();
   await ui.screenshot("process-picker");
   await ui.pick(vm.sample.name);

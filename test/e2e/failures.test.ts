@@ -105,7 +105,10 @@ test("the function's name means the held replica, which takes an event out of tr
   );
   assert.deepEqual(JSON.parse(await rig.ok("invoke", "checkout", "--event", event)), good.answer);
   await writeFile(event, "{");
-  await rig.fails(["invoke", "checkout", "--event", event], /not JSON/);
+  await rig.fails(
+    ["invoke", "checkout", "--event", event, "--header=Content-Type: application/json"],
+    /not JSON/,
+  );
 
   await rig.ok("release", "checkout");
   assert.deepEqual(

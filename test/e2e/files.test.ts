@@ -35,10 +35,7 @@ it("copies a directory in and out, whatever its names", async () => {
   assert.deepEqual(await readdir(join(here, "back")), ["empty", "sub dir"]);
   assert.ok(bytes.equals(await readFile(copy)));
   assert.equal((await stat(copy)).mode & 0o777, 0o750);
-  await rig.fails(
-    ["cp", "telemetry:/absent", here],
-    /cannot read \/absent in the guest: No such file/,
-  );
+  await rig.fails(["cp", "telemetry:/absent", here], /cannot read \/absent .*--pid.*No such file/);
   await rig.fails(["cp", "telemetry:/dev/null", here], /neither a file nor a directory/);
   await rig.fails(["cp", "telemetry:/proc/kmsg", here], /would take the messages/);
 });

@@ -1,7 +1,7 @@
 // What the installed extension offers beside the debugger. One window goes from step to step.
 import assert from "node:assert/strict";
-import { mkdtemp, readFile, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { mkdir, mkdtemp, readFile, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
 
 import { missing, quote, type Vm } from "../lab";
@@ -60,6 +60,7 @@ test("a VM is explored", async (t) => {
 
   await step("by keyboard, it unfolds to its containers and processes", async () => {
     await ui.run("Focus on Lambda VMs View");
+    await ui.view.locator(".monaco-list:focus").waitFor();
     for (const key of ["Home", "ArrowRight"]) await page.keyboard.press(key);
     await ui.row("Attach to Show Processes").waitFor();
     assert.equal((await rig.listed(vm))?.attached, false);
@@ -77,6 +78,8 @@ test("a VM is explored", async (t) => {
       await ui.terminal("before-993").waitFor();
       await ui.screenshot("processes");
 
+      // Or else VS Code would put a shell of its own into the panel.
+      await ui.run("View: Toggle Panel Visibility");
       await ui.reload();
       await ui.terminal("before-993").waitFor();
       for (const pid of (await readFile(pids, "utf8")).trim().split("\n")) {
@@ -95,7 +98,7 @@ test("a VM is explored", async (t) => {
     await ui.followTerminalLink("/var/task/wages.py:46");
     await ui.statusBar.getByText("Ln 46,").waitFor();
     await page.keyboard.type("x");
-    await page.getByText("Editor is read-only").waitFor();
+    await page.getByText("Editor is read-only").first().waitFor();
   });
 
   await step("a guest's file is saved once writing is allowed", async () => {
@@ -110,10 +113,12 @@ test("a VM is explored", async (t) => {
       path,
     );
     await ui.run("Grapnel: Browse Files");
-    await ui.pickVm(vm.name);
+    await ui.pick(vm.name);
+    await page.locator(".pane-header", { hasText: "Guest Files" }).waitFor();
+    await page.locator(".pane-header", { hasText: "functions" }).locator(".title").click();
     await ui.file("handler.py").waitFor();
     await ui.run("Grapnel: Browse the Guest's Files");
-    await ui.pickVm(vm.name);
+    await ui.pick(vm.name);
     await ui.file(AWKWARD).click();
     await page.locator(".view-line", { hasText: "old" }).waitFor();
     await ui.run("Grapnel: Allow Writing");
@@ -144,7 +149,7 @@ test("a VM is explored", async (t) => {
 
   await step("a port is forwarded", async () => {
     await ui.run("Grapnel: Forward a Port");
-    await ui.pickVm(vm.name);
+    await ui.pick(vm.name);
     await ui.answer("The function's port", "8080");
     const [address] = /127\.0\.0\.1:\d+/.exec(await ui.notification("Port 8080").innerText())!;
     const answer = await fetch(`http://${address}`, {
@@ -159,10 +164,10 @@ test("a VM is explored", async (t) => {
     const frame = ui.webview.getByRole("link", { name: /^handle,/ });
     const heavy = {
       ...vm.sample.good.event,
-      shifts: Array(500).fill({ start: "09:00", end: "09:01" }),
+      shifts: Array(500).fill({ start: "09:00", end: "10:00" }),
     };
     await ui.run("Grapnel: Profile for 10 Seconds");
-    await ui.pickVm(vm.name);
+    await ui.pick(vm.name);
     while ((await page.locator(".tab", { hasText: "Profile of" }).count()) === 0) {
       assert.equal((await vm.invoke(heavy)).status, 200);
     }
@@ -178,7 +183,7 @@ test("a VM is explored", async (t) => {
   await step("the terminal profile opens a shell, and a closed tab ends it", async () => {
     await ui.run("Terminal: Create New Terminal (With Profile)");
     await ui.pick("Lambda VM");
-    await ui.pickVm(vm.name);
+    await ui.pick(vm.name);
     await ui.terminal(/grapnel:.*#/).waitFor();
     await ui.run("Terminal: Kill All Terminals");
     await rig.sh(vm, "while pidof bash; do sleep 0.2; done");
@@ -186,19 +191,21 @@ test("a VM is explored", async (t) => {
 
   await step("the status bar detaches", async () => {
     await ui.statusBar.getByText("payroll attached").click();
-    await ui.pickVm(vm.name);
+    await ui.pick(vm.name);
     await ui.statusBar.getByText("payroll attached").waitFor({ state: "hidden" });
     await assertAnswers(vm);
   });
 
-  await step("launch.json has snippets", async () => {
+  await step("launch.json has a schema and snippets", async () => {
+    const launch = join(ui.workspace, ".vscode/launch.json");
+    await mkdir(dirname(launch));
+    const wrong = { type: "grapnel", request: "attach", name: "wrong", runtime: "cobol" };
+    await writeFile(launch, JSON.stringify({ configurations: [wrong] }, undefined, 2));
     await ui.run("Debug: Add Configuration");
-    await ui.pick("Grapnel");
-    await page
-      .locator(".view-line", { hasText: /"type":.."grapnel"/ })
-      .first()
-      .waitFor();
-    await ui.run("Debug: Add Configuration");
+    await page.locator(".squiggly-warning").first().waitFor();
+    await page.keyboard.press("Escape");
+    await page.keyboard.press("Control+Space");
+    await page.locator(".suggest-widget.visible .monaco-list-row").first().waitFor();
     await page.keyboard.type("Grapnel");
     await page.locator(".suggest-widget").getByText("Attach to a process").waitFor();
   });

@@ -32,6 +32,7 @@ const QUIET: Settings = {
   "extensions.ignoreRecommendations": true,
   "git.openRepositoryInParentFolders": "never",
   "telemetry.telemetryLevel": "off",
+  "remote.autoForwardPorts": false,
   // Otherwise the terminal is a canvas, whose text a test cannot read.
   "terminal.integrated.gpuAcceleration": "off",
 };

@@ -58,6 +58,10 @@ pub async fn release(host: &Host, vm: &str) -> Result<()> {
     let mut client = host.client().await?;
     let vm = client.get_vm(api::VmRequest::of(vm)).await?.into_inner();
     let was_held = client.release(api::VmRequest::of(&vm.id)).await?.into_inner().was_held;
-    eprintln!("{} {}", printable(&vm.name), if was_held { "is released" } else { "was not held" });
+    eprintln!(
+        "{} {}",
+        printable(&vm.name),
+        if was_held { "is detached and released" } else { "is detached; it was not held" }
+    );
     Ok(())
 }

@@ -32,7 +32,7 @@ const LAMBDA_ERROR: &str = "x-amz-function-error";
 pub struct Options {
     #[command(flatten)]
     target: Target,
-    /// The request's body, which is JSON unless a Content-Type is given; - reads stdin
+    /// The request's body, which is JSON unless another Content-Type is given; - reads stdin
     #[arg(long, value_name = "FILE")]
     event: PathBuf,
     /// The port in the function's network namespace [default: its $PORT, or else 8080]
@@ -60,9 +60,11 @@ fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue)> {
 /// Gives 1 if the function answers with an error. It waits without a limit, as at a breakpoint.
 pub async fn run(host: Host, options: Options) -> Result<u8> {
     let mut headers = HeaderMap::from_iter(options.header);
-    let event = read_event(&options.event, !headers.contains_key(CONTENT_TYPE));
+    let kind = headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    // A runtime client may exit on an event that it cannot parse.
+    let essence = kind.to_str()?.split(';').next().unwrap_or_default().trim().to_lowercase();
+    let event = read_event(&options.event, essence.ends_with("/json") || essence.ends_with("+json"));
     let event = event.with_context(|| format!("cannot use the event {}", options.event.display()))?;
-    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
     headers.entry(HOST).or_insert(HeaderValue::from_static("localhost"));
 
     let guest = RemoteGuest::new(host, options.target);
@@ -102,6 +104,8 @@ pub async fn run(host: Host, options: Options) -> Result<u8> {
     let has_failed = answer.status().as_u16() >= 400 || answer.headers().contains_key(LAMBDA_ERROR);
     if stdout().is_terminal() {
         println!();
+    } else if has_failed {
+        eprintln!();
     }
     if has_failed {
         eprintln!("grapnel: the function answered with an error, and status {}", answer.status());
@@ -116,9 +120,10 @@ fn read_event(path: &Path, is_json: bool) -> Result<Bytes> {
     source.take((MAX_EVENT_MIB << 20) + 1).read_to_end(&mut event)?;
     ensure!(event.len() as u64 <= MAX_EVENT_MIB << 20, "it is over {MAX_EVENT_MIB} MiB");
     if is_json {
-        let other = "it is not JSON in UTF-8; for anything else, give --header 'Content-Type: TYPE'";
-        let text = str::from_utf8(&event).context(other)?.trim_start_matches('\u{feff}');
-        serde_json::from_str::<IgnoredAny>(text).context(other)?;
+        let text = str::from_utf8(&event)
+            .context("it is not JSON, which must be in UTF-8")?
+            .trim_start_matches('\u{feff}');
+        serde_json::from_str::<IgnoredAny>(text).context("it is not JSON")?;
         return Ok(text.to_owned().into());
     }
     Ok(event.into())

@@ -37,8 +37,8 @@ pub fn native(process: &Process, seconds: u64) -> Result<()> {
 }
 
 pub fn python(process: &Process, seconds: u64) -> Result<()> {
-    // py-spy itself talks on stdout.
-    let script = r#"{ said=$(py-spy record --nonblocking --full-filenames -f raw -o /proc/self/fd/3 "$@" 2>&1); } 3>&1 ||
+    // In a container, only the GIL tells py-spy which thread is busy. It talks on stdout.
+    let script = r#"{ said=$(py-spy record --nonblocking --gil --full-filenames -f raw -o /proc/self/fd/3 "$@" 2>&1); } 3>&1 ||
         echo "grapnel: py-spy: $(echo "$said" | grep -m1 Error)" >&2"#;
     let options =
         [format!("--pid={}", process.pid), format!("--duration={seconds}"), format!("--rate={RATE}")];

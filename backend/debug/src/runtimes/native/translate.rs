@@ -52,6 +52,10 @@ pub fn response(command: &str, outcome: Outcome) -> Outcome {
     if let Some(threads) = body.get_mut("threads").and_then(Value::as_array_mut) {
         threads.sort_by_key(|thread| thread["id"].as_u64());
     }
+    // A core's have none.
+    for thread in items(&mut body, "threads").filter(|thread| thread["name"].is_null()) {
+        thread["name"] = format!("Thread {}", thread["id"]).into();
+    }
     // Clients open only the first scope.
     if let Some(scopes) = body.get_mut("scopes").and_then(Value::as_array_mut) {
         scopes.sort_by_key(|scope| scope["presentationHint"] != "locals");

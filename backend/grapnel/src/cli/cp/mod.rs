@@ -34,6 +34,9 @@ pub struct Options {
     /// If the VM is paused, attach when it next runs
     #[arg(long)]
     wait: bool,
+    /// Directories need no option, but fingers type this one
+    #[arg(short, hide = true)]
+    recursive: bool,
 }
 
 /// One process's root.
@@ -42,14 +45,15 @@ struct Root {
     pid: u32,
 }
 
-pub async fn run(host: Host, Options { source, destination, pid, wait }: Options) -> Result<()> {
+pub async fn run(host: Host, Options { source, destination, pid, wait, .. }: Options) -> Result<()> {
+    ensure!(source != "-" && destination != "-", "for a stream, use `grapnel exec VM -- cat FILE`");
     let root = |vm: &str| Root { guest: RemoteGuest::new(host.clone(), Target { vm: vm.into(), wait }), pid };
     let copy = async {
         match (in_guest(&source), in_guest(&destination)) {
             (Some((vm, from)), None) => {
                 let (root, to) = (root(vm), PathBuf::from(&destination));
                 let entry =
-                    root.stat(from).await.with_context(|| format!("cannot read {from} in the guest"))?;
+                    root.stat(from).await.with_context(|| format!("cannot read {from} in the root of pid {pid} (for a container's files, give --pid from `grapnel ps`)"))?;
                 let to = inside(&to, to.is_dir(), Path::new(from))?;
                 download::tree(&root, from, &entry, &to, 0).await
             }

@@ -71,7 +71,7 @@ impl Holds {
             _ if hold.is_some() => Some("the backend has no --traffic-command".into()),
             Some(cause) => cause.clone(),
             None => {
-                Some("it is in no pod that the backend knows, and the backend has no --hold-command".into())
+                Some("it is in no pod that the backend knows; the operator can give `grapnel serve` a --hold-command".into())
             }
         }
     }
