@@ -121,12 +121,11 @@ test("a VM is explored", async (t) => {
     await ui.pick(vm.name);
     await ui.file(AWKWARD).click();
     await page.locator(".view-line", { hasText: "old" }).waitFor();
+    const lock = page.locator('.tab.active [aria-label*="Read-only"]');
+    await lock.waitFor();
     await ui.run("Grapnel: Allow Writing");
     await page.getByRole("dialog").getByRole("button", { name: "Allow Writing" }).click();
-    await page
-      .locator(".editor-actions")
-      .getByRole("button", { name: "Allow Writing" })
-      .waitFor({ state: "hidden" });
+    await lock.waitFor({ state: "hidden" });
     await page.locator(".view-line", { hasText: "old" }).click();
     await page.keyboard.type("er");
     await page.locator(".tab.active.dirty").waitFor();
@@ -181,7 +180,7 @@ test("a VM is explored", async (t) => {
   });
 
   await step("the terminal profile opens a shell, and a closed tab ends it", async () => {
-    await ui.run("Terminal: Create New Terminal (With Profile)");
+    await ui.run("Create New Terminal (With Profile)");
     await ui.pick("Lambda VM");
     await ui.pick(vm.name);
     await ui.terminal(/grapnel:.*#/).waitFor();
