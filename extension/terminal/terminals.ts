@@ -18,7 +18,7 @@ const INIT = 1;
 type Link = PrintedPath & vscode.TerminalLink & { readonly shell: Shell };
 
 export async function openTerminal(context: Context, subject: Subject): Promise<void> {
-  vscode.window.createTerminal(await newTerminal(context, subject)).show();
+  vscode.window.createTerminal(await newTerminal(context, subject));
 }
 
 export function registerTerminals(context: Context): vscode.Disposable {
@@ -44,6 +44,10 @@ export function registerTerminals(context: Context): vscode.Disposable {
         );
       },
       handleTerminalLink: (link: Link) => context.attempt(() => follow(context, link)),
+    }),
+    // VS Code leaves one that a profile has made in the background.
+    vscode.window.onDidOpenTerminal((terminal) => {
+      if (ours(terminal)) terminal.show();
     }),
     vscode.window.onDidCloseTerminal((terminal) => {
       const pty = ours(terminal);
@@ -73,7 +77,7 @@ async function resume(context: Context): Promise<void> {
       (error: unknown) => isNoBackend(error) || ConnectError.from(error).code === Code.NotFound,
     );
     if (isOver) forget(context, shell);
-    else vscode.window.createTerminal(options(new VmTerminal(context.backend, shell))).show(true);
+    else vscode.window.createTerminal(options(new VmTerminal(context.backend, shell)));
   }
 }
 

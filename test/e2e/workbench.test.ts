@@ -121,7 +121,7 @@ test("a VM is explored", async (t) => {
     await ui.pick(vm.name);
     await ui.file(AWKWARD).click();
     await page.locator(".view-line", { hasText: "old" }).waitFor();
-    const lock = page.locator('.tab.active [aria-label*="Read-only"]');
+    const lock = page.locator('.tab.active [class*="monaco-decoration-iconBadge"]');
     await lock.waitFor();
     await ui.run("Grapnel: Allow Writing");
     await page.getByRole("dialog").getByRole("button", { name: "Allow Writing" }).click();
