@@ -105,7 +105,9 @@ export class Workbench {
   /** From the page of running extensions. */
   async activationMs(extension: string): Promise<number> {
     const name = this.page.locator(".name").getByText(extension, { exact: true });
-    const time = this.page.locator(".extension", { has: name }).locator(".activation-time");
+    const time = this.page
+      .locator(".extension", { has: name })
+      .locator(".activation-time", { hasText: /\dms/ });
     return Number(/(\d+)ms/.exec(await time.innerText())?.[1]);
   }
 

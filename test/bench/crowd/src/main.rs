@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 fn main() -> Result<(), Box<dyn Error>> {
     match &Vec::from_iter(std::env::args().skip(1))[..] {
-        [option, _name] if option == "--id" => be_a_vm(),
+        [option, _name] if option == "--name" => be_a_vm(),
         [directory, count] => start(directory, count.parse()?),
         _ => Err("usage: crowd DIRECTORY COUNT".into()),
     }
@@ -20,7 +20,7 @@ fn start(directory: &str, count: u32) -> Result<(), Box<dyn Error>> {
         let name = format!("crowd-{number}");
         let log = File::options().create(true).append(true).open(format!("{directory}/{name}.log"))?;
         let mut command = Command::new(std::env::current_exe()?);
-        let mut member = command.args(["--id", &name]).stdout(log).stderr(Stdio::piped()).spawn()?;
+        let mut member = command.args(["--name", &name]).stdout(log).stderr(Stdio::piped()).spawn()?;
         member.stderr.take().ok_or("it has no stderr")?.read_exact(&mut [0])?;
         members.push(member);
     }
