@@ -12,6 +12,12 @@ interface Crate {
   manifest_path: string;
 }
 
+const IN_EXTENSION = [
+  "@bufbuild/protobuf",
+  "@connectrpc/connect",
+  "@connectrpc/connect-node",
+  "node-pty",
+];
 const NOTICE = /^(licen[cs]e|copying|copyright|notice|thirdpartynotices)/i;
 
 /** Who is under each text. */
@@ -46,12 +52,7 @@ for (const crate of (JSON.parse(metadata) as { packages: Crate[] }).packages.fil
   add(`the crate ${crate.name} ${crate.version} (${crate.license ?? "see its text"})`, directory);
   if (crate.name === "libbpf-sys") add("libbpf", join(directory, "libbpf"));
 }
-for (const directory of run("npm", "ls", "--omit=dev", "--all", "--parseable")
-  .trim()
-  .split("\n")
-  .slice(1)) {
-  add(`the npm package ${directory.split("node_modules/").at(-1) ?? ""}`, directory);
-}
+for (const name of IN_EXTENSION) add(`the npm package ${name}`, join("node_modules", name));
 for (const library of ["libelf-dev", "zlib1g-dev"])
   add(`${library}, linked in`, `/usr/share/doc/${library}`);
 
