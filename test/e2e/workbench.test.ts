@@ -160,7 +160,8 @@ test("a VM is explored", async (t) => {
   });
 
   await step("a profile's frame opens its source, in each theme", async () => {
-    const frame = ui.webview.getByRole("link", { name: /^handle,/ });
+    // The widest: a stack that changed while it was read can put the same function elsewhere too.
+    const frame = ui.webview.getByRole("link", { name: /^handle,/ }).first();
     const heavy = {
       ...vm.sample.good.event,
       shifts: Array(500).fill({ start: "09:00", end: "10:00" }),
