@@ -1,5 +1,5 @@
 import type { Context } from "../context";
-import { chooseVm } from "../ui/pickers";
+import { chooseFailedVm, chooseVm } from "../ui/pickers";
 import { runInTerminal } from "../ui/run-in-terminal";
 import type { Subject } from "../view/rows";
 
@@ -10,11 +10,6 @@ export async function followLogs(context: Context, subject: Subject): Promise<vo
 }
 
 export async function dismissFailure(context: Context, subject: Subject): Promise<void> {
-  const vm = await chooseVm(
-    context,
-    subject.vm,
-    "has failed lately",
-    (vm) => vm.failures.length > 0,
-  );
+  const vm = await chooseFailedVm(context, subject.vm);
   await context.backend.api.dismissFailure({ vm: vm.id, id: subject.failure });
 }

@@ -1,7 +1,7 @@
 // A failure as a read-only document, whose frames are links.
 import * as vscode from "vscode";
 import type { Context } from "../context";
-import { chooseVm } from "../ui/pickers";
+import { chooseFailedVm } from "../ui/pickers";
 import { printable } from "../ui/text";
 import type { Subject } from "../view/rows";
 import { times } from "../view/vms";
@@ -28,12 +28,7 @@ export function registerFailurePages(): vscode.Disposable {
 }
 
 export async function showFailure(context: Context, subject: Subject): Promise<void> {
-  const vm = await chooseVm(
-    context,
-    subject.vm,
-    "has failed lately",
-    (vm) => vm.failures.length > 0,
-  );
+  const vm = await chooseFailedVm(context, subject.vm);
   const details = await fetchDetails(context.backend, vm, subject.failure);
   const { id, count, lastSeenMs } = details.failure;
   const last = new Date(Number(lastSeenMs)).toLocaleString();

@@ -8,10 +8,8 @@ import { chooseSavePath, chooseVm } from "../ui/pickers";
 import { withProgress } from "../ui/progress";
 import { plain } from "../ui/text";
 import type { Subject } from "../view/rows";
-import { guestUri, type Root, rootOf, SCHEME } from "./file-system";
+import { guestUri, INIT, type Root, rootOf, SCHEME } from "./file-system";
 import type { FileNode } from "./tree";
-
-const INIT = 1;
 
 /** Opens the function's code, or a process's whole root. */
 export async function browseFiles(context: Context, subject: Subject): Promise<void> {

@@ -7,6 +7,8 @@ import { plain } from "../ui/text";
 import { requireTrust } from "../ui/trust";
 
 export const SCHEME = "grapnel";
+/** The process whose root is the guest's own. */
+export const INIT = 1;
 const NEW_FILE_MODE = 0o644;
 const ERRORS = new Map([
   ["2", "FileNotFound"],

@@ -5,6 +5,7 @@ import * as vscode from "vscode";
 import { isNoBackend } from "../backend/errors";
 import type { Context } from "../context";
 import { openInGuest } from "../files/actions";
+import { INIT } from "../files/file-system";
 import { chooseVm } from "../ui/pickers";
 import { plain } from "../ui/text";
 import { requireTrust } from "../ui/trust";
@@ -13,7 +14,6 @@ import { findPaths, type PrintedPath } from "./paths";
 import { type Shell, VmTerminal } from "./pseudoterminal";
 
 const KEY = "terminals";
-const INIT = 1;
 
 type Link = PrintedPath & vscode.TerminalLink & { readonly shell: Shell };
 

@@ -25,6 +25,10 @@ export async function chooseVm(
   }));
 }
 
+export function chooseFailedVm(context: Context, wanted?: string): Promise<Vm> {
+  return chooseVm(context, wanted, "has failed lately", (vm) => vm.failures.length > 0);
+}
+
 /** One that is scaled to zero has to be typed. */
 export async function pickFunction(context: Context): Promise<string> {
   const names = [...new Set((await context.vms()).map(functionOf)), undefined];
