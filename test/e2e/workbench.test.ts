@@ -189,6 +189,14 @@ test("a VM is explored", async (t) => {
     await rig.sh(vm, "while pidof bash; do sleep 0.2; done");
   });
 
+  await step("a process's row attaches the debugger", async () => {
+    await ui.row(vm.name).locator(".monaco-tl-twistie").click();
+    await ui.clickRowButton("python3.13, process", "Attach Debugger");
+    await ui.debugConsole("Attached to").waitFor();
+    await ui.debugToolBar.getByRole("button", { name: "Disconnect" }).click();
+    await ui.debugToolBar.waitFor({ state: "hidden" });
+  });
+
   await step("the status bar detaches", async () => {
     await ui.statusBar.getByText("payroll attached").click();
     await ui.pick(vm.name);
